@@ -1,0 +1,3 @@
+from podbake.cli.main import main
+
+main()

@@ -1,0 +1,82 @@
+"""What every command shares: its Typer app, progress on stderr, and tables on stdout."""
+
+import json
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import typer
+
+from podbake.resolver.progress import Advance, Progress
+
+
+def new_app() -> typer.Typer:
+    return typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: int = 0) -> None:
+    """Aligned plain columns; the last `right` of them hold numbers."""
+    table = [header, *rows]
+    widths = [max(len(row[column]) for row in table) for column in range(len(header))]
+    first_number = len(header) - right
+    for row in table:
+        cells = (
+            cell.rjust(width) if column >= first_number else cell.ljust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        print("  ".join(cells).rstrip())
+
+
+class TerminalProgress(Progress):
+    """A bar on a terminal, plain lines elsewhere."""
+
+    @contextmanager
+    def step(self, title: str, total_bytes: int | None = None) -> Iterator[Advance]:
+        started = time.monotonic()
+        with (_bar if sys.stderr.isatty() else _lines)(title, total_bytes) as advance:
+            yield advance
+        self.note(f"{title}: done in {time.monotonic() - started:.1f} s")
+
+    def note(self, message: str) -> None:
+        print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _bar(title: str, total: int | None) -> Iterator[Advance]:
+    from rich import progress
+    from rich.console import Console
+
+    columns = [
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        *([progress.BarColumn(), progress.DownloadColumn()] if total else []),
+        progress.TimeElapsedColumn(),
+    ]
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda amount: bar.advance(task, amount)
+
+
+@contextmanager
+def _lines(title: str, total: int | None) -> Iterator[Advance]:
+    done, reported = 0, time.monotonic()
+
+    def advance(amount: int) -> None:
+        nonlocal done, reported
+        done += amount
+        if total and time.monotonic() - reported > 10:
+            reported = time.monotonic()
+            print(f"{title}: {done / total:.0%}", file=sys.stderr, flush=True)
+
+    print(f"{title}...", file=sys.stderr, flush=True)
+    yield advance

@@ -1,0 +1,1 @@
+"""Bases, layers and the cache; OCI layouts, Docker and registries."""

@@ -1,0 +1,100 @@
+"""One read-only image type, whether it lies in a layout, a registry or Docker."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, BinaryIO
+
+from podbake.resolver.errors import InputError
+
+INDEX_TYPE = "application/vnd.oci.image.index.v1+json"
+MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
+CONFIG_TYPE = "application/vnd.oci.image.config.v1+json"
+LAYER_TYPE = "application/vnd.oci.image.layer.v1.tar+gzip"
+# What a layer holds, for people: "base", "files", "top", or its packages' names.
+CONTENT_ANNOTATION = "podbake.content"
+
+
+def digest_of(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
+def checked_digest(digest: object) -> str:
+    """A digest from outside, which is about to become part of a path or an address."""
+    text = str(digest)
+    hexadecimal = text.removeprefix("sha256:")
+    if hexadecimal == text or len(hexadecimal) != 64 or hexadecimal.strip("0123456789abcdef"):
+        raise ValueError(f"{text!r} is not a sha256 digest")
+    return text
+
+
+@dataclass(frozen=True)
+class Layer:
+    digest: str
+    size: int
+    diff_id: str
+    # The blob as stored. Whoever reads it verifies it.
+    open: Callable[[], BinaryIO] = field(compare=False, repr=False)
+    media_type: str = LAYER_TYPE
+    annotations: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+
+@dataclass(frozen=True)
+class Image:
+    origin: str  # where it was found, for messages
+    manifest_bytes: bytes = field(repr=False)
+    config_bytes: bytes = field(repr=False)
+    layers: tuple[Layer, ...] = field(repr=False)
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.manifest_bytes)
+
+    @property
+    def config_digest(self) -> str:
+        return digest_of(self.config_bytes)
+
+    @property
+    def media_type(self) -> str:
+        return str(json.loads(self.manifest_bytes).get("mediaType", MANIFEST_TYPE))
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """The whole config document; `Env`, `User` and the like are under its "config"."""
+        document: dict[str, Any] = json.loads(self.config_bytes)
+        return document
+
+    @property
+    def size(self) -> int:
+        return sum(layer.size for layer in self.layers)
+
+
+def image_from_blobs(origin: str, manifest: bytes, open_blob: Callable[[str], BinaryIO]) -> Image:
+    """The image that an OCI or Docker manifest describes, its blobs opened by digest."""
+
+    def layer(entry: dict[str, Any], diff_id: str) -> Layer:
+        digest = checked_digest(entry["digest"])
+        return Layer(
+            digest,
+            int(entry["size"]),
+            checked_digest(diff_id),
+            lambda: open_blob(digest),
+            entry["mediaType"],
+            entry.get("annotations") or {},
+        )
+
+    try:
+        document = json.loads(manifest)
+        config_digest = checked_digest(document["config"]["digest"])
+        with open_blob(config_digest) as stream:
+            config = stream.read(16 << 20)
+        if digest_of(config) != config_digest:
+            raise ValueError(f"its config is {digest_of(config)}, not {config_digest}")
+        pairs = zip(document["layers"], json.loads(config)["rootfs"]["diff_ids"], strict=True)
+        return Image(origin, manifest, config, tuple(layer(*pair) for pair in pairs))
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{origin}: not a valid image: {error}", "Build or fetch the image again."
+        ) from error

@@ -1,0 +1,1 @@
+"""Profiles, locks, wheels and venvs on a host."""

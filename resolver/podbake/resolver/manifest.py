@@ -1,0 +1,91 @@
+"""The image manifest: what an image says that it holds."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from podbake.resolver.errors import InputError
+
+MANIFEST_VERSION = 1
+MANIFEST_PATH = "/opt/podbake/manifest.json"
+VENVS_PATH = "/opt/podbake/venvs"
+LOCKS_PATH = "/opt/podbake/locks"
+RUNTIME_PATH = "/opt/podbake/runtime"
+DATA_PATH = "/cache"
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class WheelRecord(_Record):
+    name: str  # normalised
+    version: str
+    filename: str
+    sha256: str
+    size: int  # bytes in this venv: after pruning, with bytecode
+    download_size: int
+    layer: str  # the digest of the layer that holds it
+    licence: str = ""
+    required_by: tuple[str, ...] = ()  # packages of this venv
+    requested: bool = False  # named by the profile itself
+
+
+class VenvRecord(_Record):
+    path: str  # in the image; nothing lies there unless `baked`
+    owner: str  # the profile that holds its lock
+    baked: bool = True
+    wheels: tuple[WheelRecord, ...] = ()
+    lock: str | None = None  # where the lock of an unbaked venv lies in the image
+    lock_sha256: str | None = None  # of that lock's pins: see `Lock.pins_digest`
+
+    @property
+    def size(self) -> int:
+        return sum(wheel.size for wheel in self.wheels)
+
+
+class BaseRecord(_Record):
+    source: str  # "debian:bookworm", or a reference with its digest
+    layers: tuple[str, ...]  # digests
+    python: str  # "3.11"
+    interpreter: str  # its path in the image
+    size: int = 0  # unpacked
+    packages: dict[str, str] = {}  # Debian's, with versions
+
+
+class ImageManifest(_Record):
+    format: int = MANIFEST_VERSION
+    podbake: str
+    profile: str
+    extends: tuple[str, ...] = ()  # the nearest parent first
+    runtime: bool = False
+    base: BaseRecord
+    venvs: dict[str, VenvRecord]
+
+    def pins(self) -> dict[str, dict[str, str]]:
+        """For each venv, what tells its content apart: each package's version and hash."""
+        return {
+            name: {wheel.name: f"{wheel.version} sha256:{wheel.sha256}" for wheel in venv.wheels}
+            if venv.baked
+            else {"(lock)": f"sha256:{venv.lock_sha256}"}
+            for name, venv in self.venvs.items()
+        }
+
+
+def parse_manifest(content: bytes | str, origin: str) -> ImageManifest:
+    try:
+        manifest = ImageManifest.model_validate_json(content)
+    except ValidationError as error:
+        raise InputError(
+            f"{origin}: not a podbake manifest ({error.errors()[0]['msg']})",
+            "Build the image again, or upgrade podbake.",
+        ) from error
+    if manifest.format > MANIFEST_VERSION:
+        raise InputError(f"{origin}: manifest format {manifest.format}", "Upgrade podbake.")
+    return manifest
+
+
+def own_manifest() -> ImageManifest | None:
+    """The manifest of the image that this process runs in; None on a host."""
+    path = Path(MANIFEST_PATH)
+    return parse_manifest(path.read_bytes(), MANIFEST_PATH) if path.exists() else None
