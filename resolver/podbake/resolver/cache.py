@@ -1,0 +1,102 @@
+"""The build cache: verified blobs by digest, and small records that point to them."""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from podbake.resolver.files import write_atomic
+
+
+def key_of(*parts: object) -> str:
+    """A cache key for any JSON-like inputs."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def _stamp(path: Path) -> list[int]:
+    status = path.stat()
+    return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Path
+
+    @classmethod
+    def default(cls) -> "Cache":
+        if chosen := os.environ.get("PODBAKE_CACHE"):
+            return cls(Path(chosen).absolute())
+        return cls(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "podbake")
+
+    def blob_path(self, digest: str) -> Path:
+        return self.root / "blobs" / "sha256" / digest.removeprefix("sha256:")
+
+    def has_blob(self, digest: str) -> bool:
+        """Whether the blob is there and sound. It is hashed again if it was touched."""
+        path = self.blob_path(digest)
+        try:
+            stamp = _stamp(path)
+            if self.recall("stamps", path.name) == stamp:
+                return True
+            with path.open("rb") as stream:
+                sound = hashlib.file_digest(stream, "sha256").hexdigest() == path.name
+        except FileNotFoundError:
+            return False
+        if sound:
+            self.remember("stamps", path.name, stamp)
+        return sound
+
+    def adopt_blob(self, source: Path, digest: str) -> None:
+        """Move in a file from `scratch()`, whose digest the caller has computed."""
+        path = self.blob_path(digest)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        source.replace(path)
+        self.remember("stamps", path.name, _stamp(path))
+
+    def put_blob(self, content: bytes) -> str:
+        digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
+        if not self.has_blob(digest):
+            write_atomic(self.blob_path(digest), content)
+        return digest
+
+    def remember(self, kind: str, key: str, value: object) -> None:
+        body = json.dumps(value).encode()
+        write_atomic(self.root / "records" / kind / key, _seal(key, body) + b"\n" + body)
+
+    def recall(self, kind: str, key: str) -> Any:
+        """What was remembered, or None if nothing was or the record is damaged."""
+        try:
+            seal, _, body = (self.root / "records" / kind / key).read_bytes().partition(b"\n")
+        except FileNotFoundError:
+            return None
+        return json.loads(body) if seal == _seal(key, body) else None
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder on the cache's file system, removed afterwards."""
+        (self.root / "tmp").mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(dir=self.root / "tmp"))
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    @contextmanager
+    def lock(self, name: str, *, shared: bool = False) -> Iterator[None]:
+        """Wait for a named lock. Users of the cache share "use"; pruning takes it alone."""
+        with suppress(FileExistsError):
+            (self.root / "locks").mkdir(parents=True)
+        with (self.root / "locks" / name).open("a") as stream:
+            fcntl.flock(stream, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+            yield
+
+
+def _seal(key: str, body: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + body).hexdigest().encode()

@@ -1,0 +1,3 @@
+from podbake.resolver.freshness import require_current
+
+__all__ = ["require_current"]

@@ -1,0 +1,54 @@
+"""Telling when a local project has changed."""
+
+import hashlib
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from podbake.resolver.cache import key_of
+
+BUILT_WHEELS = "built-wheels"
+_NOT_SOURCE = {"__pycache__", BUILT_WHEELS, "node_modules"}
+_OUTPUT_FOLDERS = {"build", "dist"}
+
+
+def _walk(folder: Path) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        if {"pyvenv.cfg", "oci-layout", "CACHEDIR.TAG"} & set(files):
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from (os.path.relpath(os.path.join(parent, name), folder) for name in files)
+
+
+def _git_files(folder: Path) -> list[str]:
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    try:
+        listing = subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        return []
+    return [os.fsdecode(name) for name in listing.split(b"\0") if name]
+
+
+def _is_source(path: Path) -> bool:
+    generated = any(
+        part in _NOT_SOURCE or part.startswith(".") or part.endswith(".egg-info")
+        for part in path.parts
+    )
+    is_podbakes = path.suffix == ".lock" or path.name == "profile.toml"
+    return not (generated or is_podbakes or path.parts[0] in _OUTPUT_FOLDERS)
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def project_digest(path: Path) -> str:
+    """Of a file, or of a folder's sources: not what git ignores or a build leaves behind."""
+    if path.is_file():
+        return _hash(path)
+    names = sorted(set(_git_files(path) or _walk(path)))
+    sources = (name for name in names if _is_source(Path(name)) and (path / name).is_file())
+    return key_of([(name, _hash(path / name)) for name in sources])
