@@ -1,0 +1,210 @@
+"""Reading a layer in one verified, streaming pass."""
+
+import hashlib
+import io
+import tarfile
+from collections.abc import Collection, Iterator
+from typing import IO, Any, Literal, NamedTuple, Protocol, cast
+
+from isal import igzip, isal_zlib
+
+from podbake.images.image import Image, Layer
+from podbake.resolver.errors import InputError
+from podbake.resolver.manifest import MANIFEST_PATH, ImageManifest, parse_manifest
+
+CHUNK = 1 << 20
+MAX_LAYER_BYTES = 64 << 30
+MAX_ENTRIES = 500_000
+MAX_PATH_BYTES = 4096
+# What is read into memory at once: a tar header, a manifest, a lock.
+MAX_DOCUMENT_BYTES = 32 << 20
+# A layer may unpack to this many times its size, once past the allowance. Deflate ends at 1032.
+MAX_RATIO, RATIO_ALLOWANCE = 200, 256 << 20
+
+Kind = Literal["file", "folder", "symlink", "hardlink", "special"]
+_KINDS: dict[bytes, Kind] = {
+    tarfile.REGTYPE: "file",
+    tarfile.AREGTYPE: "file",
+    tarfile.CONTTYPE: "file",
+    tarfile.DIRTYPE: "folder",
+    tarfile.SYMTYPE: "symlink",
+    tarfile.LNKTYPE: "hardlink",
+    tarfile.CHRTYPE: "special",
+    tarfile.BLKTYPE: "special",
+    tarfile.FIFOTYPE: "special",
+}
+
+
+class Entry(NamedTuple):
+    path: str  # absolute in the image, normalised
+    kind: Kind
+    mode: int
+    size: int = 0
+    mtime: int = 0
+    link: str = ""  # a symlink's text, or a hard link's absolute target
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+class LayerError(InputError):
+    """A layer is damaged or unsafe."""
+
+
+def refusal(digest: str, cause: str) -> LayerError:
+    return LayerError(
+        f"layer {digest} is refused: {cause}",
+        "Build or fetch the image again, from a sound source.",
+    )
+
+
+class _Hashed(io.RawIOBase):
+    """Counts and hashes what passes, up to a limit."""
+
+    def __init__(self, source: IO[bytes], limit: int, excess: str) -> None:
+        self.source, self.limit, self.excess = source, limit, excess
+        self.hash, self.count = hashlib.sha256(), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.source.read(len(buffer))
+        self.count += len(data)
+        if self.count > self.limit:
+            raise ValueError(self.excess)
+        self.hash.update(data)
+        buffer[: len(data)] = data
+        return len(data)
+
+    def expect(self, digest: str, what: str) -> None:
+        if (actual := f"sha256:{self.hash.hexdigest()}") != digest:
+            raise ValueError(f"{what} is {actual}, not {digest}")
+
+
+class _Forward:
+    """Enough of a file for tarfile, which seeks only forwards when it is read in order."""
+
+    def __init__(self, source: _Hashed) -> None:
+        self.source, self.position, self.last = io.BufferedReader(source, CHUNK), 0, b""
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= MAX_DOCUMENT_BYTES:
+            raise ValueError(f"a header of {size} bytes is past the limit of {MAX_DOCUMENT_BYTES}")
+        self.last = self.source.read(size)
+        self.position += len(self.last)
+        return self.last
+
+    def tell(self) -> int:
+        return self.position
+
+    def seek(self, position: int) -> None:
+        if position < self.position:
+            raise ValueError("an entry has a negative size")
+        while self.position < position and self.read(min(position - self.position, CHUNK)):
+            pass
+
+
+class _Content:
+    """One file's bytes, readable until the next entry is asked for."""
+
+    def __init__(self, source: _Forward, size: int, digest: str) -> None:
+        self.source, self.left, self.digest = source, size, digest
+
+    def read(self, size: int, /) -> bytes:
+        wanted = min(size, self.left)
+        try:
+            data = self.source.read(wanted)
+        except _DAMAGE as error:
+            raise refusal(self.digest, str(error)) from error
+        if len(data) < wanted:
+            raise refusal(self.digest, "it ends inside a file")
+        self.left -= wanted
+        return data
+
+
+_DAMAGE = (ValueError, EOFError, tarfile.TarError, igzip.BadGzipFile, isal_zlib.error)
+
+
+def _inside(name: str) -> str:
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    if ".." in parts or "\0" in name:
+        raise ValueError(f"the path {name!r} leads outside its root")
+    if len(name) > MAX_PATH_BYTES:
+        raise ValueError(f"the path {name[:80]!r}... is past the limit of {MAX_PATH_BYTES} bytes")
+    return "/" + "/".join(parts)
+
+
+def _entry(member: tarfile.TarInfo, limit: int) -> Entry:
+    kind = _KINDS.get(member.type)
+    if kind is None or member.issparse():
+        raise ValueError(f"{member.name!r} is a sparse file, or of an unknown type")
+    size = member.size if kind == "file" else 0
+    if not 0 <= size <= limit:
+        raise ValueError(f"{member.name!r} has {size} bytes, past the limit of {limit}")
+    link = _inside(member.linkname) if kind == "hardlink" else member.linkname
+    if len(link) > MAX_PATH_BYTES or "\0" in link or (kind == "symlink" and not link):
+        raise ValueError(f"the link {member.name!r} has no valid target")
+    mtime = int(min(max(member.mtime, 0), 1 << 32))
+    return Entry(_inside(member.name), kind, member.mode & 0o7777, size, mtime, link)
+
+
+def _members(layer: Layer, blob: IO[bytes]) -> Iterator[tuple[Entry, Readable]]:
+    stored = _Hashed(blob, layer.size, f"it is larger than its stated {layer.size} bytes")
+    buffered = io.BufferedReader(stored, CHUNK)
+    magic = buffered.peek(4)[:4]
+    if magic == b"\x28\xb5\x2f\xfd":
+        raise ValueError("it is compressed with zstd, and only gzip or none is read")
+    inflated = igzip.IGzipFile(fileobj=buffered) if magic[:2] == b"\x1f\x8b" else buffered
+    limit = min(MAX_LAYER_BYTES, RATIO_ALLOWANCE + MAX_RATIO * layer.size)
+    plain = _Hashed(cast(IO[bytes], inflated), limit, f"it unpacks past its limit of {limit} bytes")
+    stream = _Forward(plain)
+    with tarfile.TarFile(fileobj=cast(IO[bytes], stream), encoding="utf-8") as archive:
+        for number, member in enumerate(iter(archive.next, None)):
+            if number >= MAX_ENTRIES:
+                raise ValueError(f"it holds more than the limit of {MAX_ENTRIES} entries")
+            cast(Any, archive).members.clear()
+            entry = _entry(member, limit)
+            yield entry, _Content(stream, entry.size, layer.digest)
+    # tarfile takes a bad header for the end. Nothing may hide behind one.
+    rest = stream.last
+    while rest:
+        if rest.strip(b"\0"):
+            raise ValueError("it has a damaged header, or data after its end")
+        rest = stream.read(CHUNK)
+    stored.expect(layer.digest, "its digest")
+    plain.expect(layer.diff_id, "its unpacked digest")
+    if stored.count != layer.size:
+        raise ValueError(f"it has {stored.count} bytes, not its stated {layer.size}")
+
+
+def read_layer(layer: Layer) -> Iterator[tuple[Entry, Readable]]:
+    """Each entry with its content. The digests are verified at the end: trust nothing sooner."""
+    with layer.open() as blob:
+        try:
+            yield from _members(layer, blob)
+        except _DAMAGE as error:
+            raise refusal(layer.digest, str(error)) from error
+
+
+def read_files(layer: Layer, paths: Collection[str]) -> dict[str, bytes]:
+    """Those of these small regular files that the layer holds."""
+    found = {}
+    for entry, content in read_layer(layer):
+        if entry.path in paths and entry.kind == "file":
+            if entry.size > MAX_DOCUMENT_BYTES:
+                raise refusal(layer.digest, f"{entry.path} is past {MAX_DOCUMENT_BYTES} bytes")
+            found[entry.path] = content.read(entry.size)
+    return found
+
+
+def read_manifest(image: Image) -> ImageManifest:
+    """What a baked image says that it holds, from its top layer alone."""
+    found = read_files(image.layers[-1], {MANIFEST_PATH}) if image.layers else {}
+    if not found:
+        raise InputError(
+            f"{image.origin}: its top layer has no {MANIFEST_PATH}",
+            "Name an image as `podbake build` made it, with no layer added on top.",
+        )
+    return parse_manifest(found[MANIFEST_PATH], f"{image.origin}: {MANIFEST_PATH}")

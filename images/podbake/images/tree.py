@@ -1,0 +1,139 @@
+"""The file tree that layers add up to, worked out in memory."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from podbake.images.contents import Entry, refusal
+
+WHITEOUT, OPAQUE = ".wh.", ".wh..wh..opq"
+_MAX_LINKS = 40  # as Linux
+
+
+class Node(NamedTuple):
+    entry: Entry  # of a hard link: the file's, with the link's mode
+    layer: int  # which layer holds the content; -1 for a folder that none lists
+    number: int  # which of that layer's entries does
+
+
+class Tree:
+    """Paths are absolute and pass through no link, so that writing them out is safe."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {"/": Node(Entry("/", "folder", 0o755), -1, -1)}
+        self._children: dict[str, set[str]] = {"/": set()}
+        self._layers = 0
+
+    def resolve(self, path: str) -> str | None:
+        """Where a path leads inside the image, or None if nothing is there."""
+        if (node := self.nodes.get(path)) and node.entry.kind != "symlink":
+            return path
+        here, pending, links = "/", path.split("/")[::-1], 0
+        while pending:
+            name = pending.pop()
+            if name in ("", ".", ".."):
+                here = posixpath.dirname(here) if name == ".." else here
+                continue
+            step = f"{here.rstrip('/')}/{name}"
+            if not (node := self.nodes.get(step)):
+                return None
+            if node.entry.kind != "symlink":
+                here = step
+                continue
+            if (links := links + 1) > _MAX_LINKS:
+                return None
+            here = "/" if node.entry.link.startswith("/") else here
+            pending += node.entry.link.split("/")[::-1]
+        return here
+
+    def find(self, path: str) -> Node | None:
+        resolved = self.resolve(path)
+        return self.nodes[resolved] if resolved else None
+
+    def children(self, folder: str) -> list[str]:
+        return sorted(self._children.get(folder, ()))
+
+    def below(self, folder: str) -> Iterator[str]:
+        """Every path under a folder, parents first, in a stable order."""
+        pending = self.children(folder)[::-1]
+        while pending:
+            yield (path := pending.pop())
+            if path in self._children:
+                pending += self.children(path)[::-1]
+
+    def add_layer(self, digest: str, entries: Sequence[Entry]) -> list[tuple[str, Entry, Entry]]:
+        """Apply a layer, and return each path that it replaced, with the old and new entry."""
+        layer, self._layers = self._layers, self._layers + 1
+        replaced = []
+        try:
+            # Whiteouts hide only what lies in lower layers, wherever they stand in this one.
+            kept = [pair for pair in enumerate(entries) if not self._white_out(pair[1].path)]
+            for number, entry in kept:
+                if entry.path == "/":
+                    continue
+                folder, _, name = entry.path.rpartition("/")
+                folder = self._folder(folder or "/", entry.path)
+                path = f"{folder.rstrip('/')}/{name}"
+                node = self._node(path, Node(entry, layer, number))
+                if old := self.nodes.get(path):
+                    replaced.append((path, old.entry, node.entry))
+                    if entry.kind != "folder" and old.entry.kind == "folder":
+                        self._remove(path)
+                self._put(folder, path, node)
+        except ValueError as error:
+            raise refusal(digest, str(error)) from error
+        return replaced
+
+    def _node(self, path: str, node: Node) -> Node:
+        entry = node.entry
+        if entry.kind == "hardlink":
+            folder, name = posixpath.split(entry.link)
+            target = self.nodes.get(posixpath.join(self.resolve(folder) or "", name))
+            if not target or target.entry.kind == "folder":
+                raise ValueError(f"the hard link {path!r} leads to no file inside its root")
+            node = target._replace(entry=target.entry._replace(path=path, mode=entry.mode))
+        if node.entry.kind == "symlink":
+            reached = posixpath.join(posixpath.dirname(path), node.entry.link).lstrip("/")
+            if posixpath.normpath(reached).split("/")[0] == "..":
+                raise ValueError(f"the link {path!r} leads outside its root")
+        return node
+
+    def _put(self, folder: str, path: str, node: Node) -> None:
+        self.nodes[path] = node
+        self._children[folder].add(path)
+        if node.entry.kind == "folder":
+            self._children.setdefault(path, set())
+
+    def _folder(self, wanted: str, writing: str) -> str:
+        """The real folder behind a path, made if it is missing."""
+        if wanted in self._children:
+            return wanted
+        here = "/"
+        for name in wanted.split("/")[1:]:
+            step = posixpath.join(here, name)
+            if step not in self.nodes:
+                self._put(here, step, Node(Entry(step, "folder", 0o755), -1, -1))
+            here = self.resolve(step) or ""
+            if here not in self._children:
+                raise ValueError(
+                    f"{writing!r} is written through {step!r}, "
+                    "which leads to no folder inside its root"
+                )
+        return here
+
+    def _white_out(self, path: str) -> bool:
+        if f"/{WHITEOUT}" not in path:
+            return False
+        folder, name = posixpath.split(path)
+        if name.startswith(WHITEOUT) and (real := self.resolve(folder)):
+            hidden = posixpath.join(real, name.removeprefix(WHITEOUT))
+            for victim in self.children(real) if name == OPAQUE else [hidden]:
+                if victim in self.nodes and victim != "/":
+                    self._remove(victim)
+        return True
+
+    def _remove(self, path: str) -> None:
+        for gone in [*self.below(path), path]:
+            del self.nodes[gone]
+            self._children.pop(gone, None)
+        self._children[posixpath.dirname(path)].discard(path)
