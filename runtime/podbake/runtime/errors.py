@@ -22,6 +22,15 @@ class BadRequest(OcrError):
     exit_status = 2
 
 
+class Unauthorised(OcrError):
+    status = 401
+    exit_status = 2
+
+
+class NotFound(OcrError):
+    status = 404
+
+
 class TooLarge(BadRequest):
     status = 413
 

@@ -1,24 +1,31 @@
 """What is read from a page and a document, in the shape that the API returns."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 # x0, y0, x1, y1 in pixels of the rendered, upright page.
 Box = tuple[float, float, float, float]
 DetectMode = Literal["off", "layout", "detector", "both"]
+Confidence = Annotated[float, AfterValidator(lambda value: round(value, 4))]
+
+
+def _empty(value: object) -> bool:
+    """Marks the fields that are left out of a reply while they have nothing to say."""
+    return not value
 
 
 class Line(BaseModel):
     text: str
     bbox: Box
-    conf: float | None = None  # None when the engine gave no confidence
+    conf: Confidence | None = None  # None when the engine gave no confidence
+    unreadable: int = Field(default=0, exclude_if=_empty)  # characters lost as U+FFFD
 
 
 class Region(BaseModel):
     label: str
     bbox: Box
-    conf: float | None = None
+    conf: Confidence | None = None
 
 
 class Table(BaseModel):
@@ -30,7 +37,7 @@ class Mark(BaseModel):
     """A stamp or a signature."""
 
     bbox: Box
-    conf: float | None = None
+    conf: Confidence | None = None
     label: str
     type: Literal["stamp", "signature"]
     source: Literal["layout", "detector"]
@@ -45,12 +52,35 @@ class Page(BaseModel):
     lines: list[Line] = Field(default_factory=list)
     regions: list[Region] = Field(default_factory=list)
     tables: list[Table] = Field(default_factory=list)
-    meta: dict[str, Any] = Field(default_factory=dict)
+    unreadable: int = Field(default=0, exclude_if=_empty)
+    meta: dict[str, Any] = Field(default_factory=dict, exclude_if=_empty)
 
 
 class UnreadPage(BaseModel):
     page: int
     why: str
+
+
+class PageCount(BaseModel):
+    page: int
+    count: int
+
+
+class Spot(BaseModel):
+    page: int
+    line: int
+    offset: int
+    conf: Confidence | None
+    bbox: Box
+    context: str
+
+
+class Unreadable(BaseModel):
+    """Where characters arrived as U+FFFD."""
+
+    count: int
+    pages: list[PageCount]
+    spots: list[Spot]
 
 
 class Document(BaseModel):
@@ -61,6 +91,15 @@ class Document(BaseModel):
     stamps: list[Mark] = Field(default_factory=list)
     signatures: list[Mark] = Field(default_factory=list)
     structured: dict[str, Any] | None = None
-    blank_pages: list[int] = Field(default_factory=list)
-    unread_pages: list[UnreadPage] = Field(default_factory=list)
-    warnings: list[str] = Field(default_factory=list)
+    lang: str | None = None
+    lang_applied: bool = False
+    blank_pages: list[int] = Field(default_factory=list, exclude_if=_empty)
+    unread_pages: list[UnreadPage] = Field(default_factory=list, exclude_if=_empty)
+    recovered_pages: list[int] = Field(default_factory=list, exclude_if=_empty)
+    unreadable: Unreadable | None = Field(default=None, exclude_if=_empty)
+    warnings: list[str] = Field(default_factory=list, exclude_if=_empty)
+
+    @property
+    def lost(self) -> bool:
+        """Inked pages went unread, and there is no text at all."""
+        return bool(self.unread_pages) and not self.text.strip()

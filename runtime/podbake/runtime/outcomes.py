@@ -1,0 +1,130 @@
+"""What is asked of a reading, what comes of each page, and how pages make a document."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from pydantic import BaseModel, Field
+
+from podbake.runtime.results import (
+    DetectMode,
+    Document,
+    Mark,
+    Page,
+    PageCount,
+    Spot,
+    Unreadable,
+    UnreadPage,
+)
+
+REPLACEMENT = "\ufffd"
+_MAX_SPOTS = 100
+_CONTEXT = 20
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """None takes the setting of the same name."""
+
+    engine: str | None = None
+    dpi: int | None = None
+    detect: DetectMode | None = None
+    lang: str | None = None
+    max_tokens: int | None = None
+    max_continuations: int | None = None
+    repair: bool = False
+
+
+class PageOutcome(BaseModel):
+    page: Page
+    marks: list[Mark] = Field(default_factory=list)
+    blank: bool = False
+    unread: str | None = None  # why
+    recovered: bool = False  # by a fallback engine
+    warnings: list[str] = Field(default_factory=list)
+    render_s: float = 0
+    read_s: float = 0
+
+
+def _counted(page: Page) -> Page:
+    if REPLACEMENT not in page.text:
+        return page
+    lines = [
+        line.model_copy(update={"unreadable": line.text.count(REPLACEMENT)}) for line in page.lines
+    ]
+    return page.model_copy(update={"lines": lines, "unreadable": page.text.count(REPLACEMENT)})
+
+
+def _unreadable(pages: list[Page]) -> Unreadable | None:
+    counts = [PageCount(page=p.index, count=p.unreadable) for p in pages if p.unreadable]
+    if not counts:
+        return None
+    spots = (
+        Spot(
+            page=page.index,
+            line=number,
+            offset=offset,
+            conf=line.conf,
+            bbox=line.bbox,
+            context=line.text[max(0, offset - _CONTEXT) : offset + _CONTEXT + 1],
+        )
+        for page in pages
+        for number, line in enumerate(page.lines)
+        if line.unreadable
+        for offset, character in enumerate(line.text)
+        if character == REPLACEMENT
+    )
+    return Unreadable(
+        count=sum(each.count for each in counts),
+        pages=counts,
+        spots=[spot for _, spot in zip(range(_MAX_SPOTS), spots, strict=False)],
+    )
+
+
+def assemble(engine: str, outcomes: Iterable[PageOutcome], lang: str | None = None) -> Document:
+    ordered = sorted(outcomes, key=lambda outcome: outcome.page.index)
+    pages = [_counted(outcome.page) for outcome in ordered]
+    marks = [mark for outcome in ordered for mark in outcome.marks]
+    used = next((page.meta["lang"] for page in pages if page.meta.get("lang")), None)
+    return Document(
+        engine=engine,
+        num_pages=len(pages),
+        text="\n\n".join(page.text for page in pages),
+        pages=pages,
+        stamps=[mark for mark in marks if mark.type == "stamp"],
+        signatures=[mark for mark in marks if mark.type == "signature"],
+        lang=lang or used,
+        lang_applied=used is not None,
+        blank_pages=[o.page.index for o in ordered if o.blank],
+        unread_pages=[UnreadPage(page=o.page.index, why=o.unread) for o in ordered if o.unread],
+        recovered_pages=[o.page.index for o in ordered if o.recovered],
+        unreadable=_unreadable(pages),
+        warnings=[_prefix(o.page.index) + warning for o in ordered for warning in o.warnings],
+    )
+
+
+def _prefix(index: int) -> str:
+    return f"Page {index + 1}: "
+
+
+def outcomes_of(document: Document, first_index: int = 0) -> list[PageOutcome]:
+    """The inverse of `assemble`, for a part of a document that was read elsewhere."""
+    unread = {each.page: each.why for each in document.unread_pages}
+    return [
+        PageOutcome(
+            page=page.model_copy(update={"index": index}),
+            marks=[
+                mark.model_copy(update={"page": index})
+                for mark in (*document.stamps, *document.signatures)
+                if mark.page == page.index
+            ],
+            blank=page.index in document.blank_pages,
+            unread=unread.get(page.index),
+            recovered=page.index in document.recovered_pages,
+            warnings=[
+                warning.removeprefix(_prefix(page.index))
+                for warning in document.warnings
+                if warning.startswith(_prefix(page.index))
+            ],
+        )
+        for index, page in enumerate(document.pages, first_index)
+    ]

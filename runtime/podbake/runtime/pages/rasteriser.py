@@ -1,0 +1,157 @@
+"""A pool of child processes that count, render and split pages."""
+
+import asyncio
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from PIL import Image
+
+from podbake.runtime.errors import BadRequest, PageFailed, TooLarge
+from podbake.runtime.pages import wire
+from podbake.runtime.pages.blank import Ink
+
+if TYPE_CHECKING:
+    from podbake.runtime.settings import Settings
+
+Source = bytes | Path
+_ERRORS = {error.__name__: error for error in (BadRequest, TooLarge, PageFailed)}
+
+
+@dataclass(frozen=True)
+class Rendered:
+    bitmap: Image.Image  # upright, "L" or "RGB"
+    ink: Ink
+
+
+def path_of(nameless: BinaryIO) -> Path:
+    """A path that opens this file, in this process, for as long as it stays open."""
+    return Path(f"/proc/self/fd/{nameless.fileno()}")
+
+
+@contextmanager
+def as_file(source: Source) -> Iterator[Path]:
+    """Bytes as a file in memory, so that they are copied once rather than for each page."""
+    if isinstance(source, Path):
+        yield source
+        return
+    with open(os.memfd_create("document"), "wb") as memory:
+        memory.write(source)
+        memory.flush()
+        yield path_of(memory)
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._channel, theirs = socket.socketpair()
+        self._channel.setblocking(False)
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "podbake.runtime.pages.worker", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                process_group=0,  # a Ctrl-C is the parent's to handle
+            )
+
+    async def _receive(self, size: int) -> bytearray:
+        loop, content = asyncio.get_running_loop(), bytearray(size)
+        rest = memoryview(content)
+        while rest:
+            received = await loop.sock_recv_into(self._channel, rest)
+            if not received:
+                raise ConnectionResetError
+            rest = rest[received:]
+        return content
+
+    async def ask(self, document: BinaryIO, request: dict[str, Any]) -> tuple[Any, bytearray]:
+        socket.send_fds(self._channel, [json.dumps(request).encode()], [document.fileno()])
+        header_size, body_size = wire.LENGTHS.unpack(await self._receive(wire.LENGTHS.size))
+        return json.loads(await self._receive(header_size)), await self._receive(body_size)
+
+    def end(self) -> int:
+        self._channel.close()
+        self.process.kill()
+        return self.process.wait()
+
+
+class Rasteriser:
+    """Raises BadRequest when the document is at fault, and PageFailed when one page is."""
+
+    def __init__(self, settings: "Settings") -> None:
+        self._idle: list[_Worker] = []
+        self.reload(settings)
+
+    def reload(self, settings: "Settings") -> None:
+        self._settings = settings
+        cores = len(os.sched_getaffinity(0))
+        self._turns = asyncio.Semaphore(min(settings.raster_workers, cores))
+
+    async def count(self, source: Source) -> int:
+        try:
+            header, _ = await self._ask(source, do="count")
+        except PageFailed as error:
+            raise BadRequest(error.message, "The file is probably damaged.") from error
+        return int(header["pages"])
+
+    async def render(
+        self, source: Source, index: int, dpi: int, pixels: int | None = None
+    ) -> Rendered:
+        pixels = pixels or self._settings.render_pixels
+        header, body = await self._ask(source, do="render", index=index, dpi=dpi, pixels=pixels)
+        return Rendered(Image.frombytes(header["mode"], tuple(header["size"]), body), header["ink"])
+
+    async def split(self, source: Source, index: int) -> bytes:
+        """That page as a file of its own, which renders the same."""
+        return bytes((await self._ask(source, do="split", index=index))[1])
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().end()
+
+    def _take(self) -> _Worker:
+        while self._idle:
+            worker = self._idle.pop()
+            if worker.process.poll() is None:
+                return worker
+            worker.end()
+        return _Worker()
+
+    async def _ask(self, source: Source, **request: Any) -> tuple[Any, bytearray]:
+        timeout_s = self._settings.raster_timeout_s
+        request |= {"max_pixels": self._settings.max_pixels, "timeout_s": timeout_s}
+        async with self._turns:
+            with as_file(source) as path, _open(path) as document:
+                worker = self._take()
+                try:
+                    header, body = await worker.ask(document, request)
+                except ConnectionError as error:
+                    raise PageFailed(_why_ended(worker.end(), timeout_s)) from error
+                except BaseException:
+                    worker.end()
+                    raise
+            self._idle.append(worker)
+        if "error" in header:
+            raise _ERRORS[header["error"]](header["message"], header["hint"])
+        return header, body
+
+
+def _open(path: Path) -> BinaryIO:
+    try:
+        return path.open("rb")
+    except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
+        raise BadRequest(f"The file cannot be opened ({error.strerror})", "Check it.") from error
+
+
+def _why_ended(status: int, timeout_s: int) -> str:
+    if status == -signal.SIGALRM:
+        return f"Rendering took over {timeout_s} s (PODBAKE_RASTER_TIMEOUT_S)"
+    return f"The renderer died ({signal.strsignal(-status) if status < 0 else f'exit {status}'})"

@@ -1,0 +1,72 @@
+"""Settings as flat keys ("dpi", "surya.dpi"), the form that every source is brought to."""
+
+import difflib
+import json
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from podbake.runtime.settings.root import Settings
+
+
+@cache
+def fields() -> dict[str, FieldInfo]:
+    found = {}
+    for name, field in Settings.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            found |= {f"{name}.{key}": f for key, f in field.annotation.model_fields.items()}
+        else:
+            found[name] = field
+    return found
+
+
+def variable(key: str) -> str:
+    return "PODBAKE_" + key.replace(".", "_").upper()
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for name, value in values.items():
+        key = prefix + name.lower().replace("-", "_")
+        if isinstance(value, Mapping) and key not in fields():
+            flat |= flatten(value, key + ".")
+        else:
+            flat[key] = value
+    return flat
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    return nested
+
+
+def closest_key(key: str) -> str | None:
+    return next(iter(difflib.get_close_matches(key, fields(), 1, 0.7)), None)
+
+
+def _types(annotation: Any) -> Iterator[Any]:
+    """A type and all that it is made of."""
+    yield annotation
+    for argument in get_args(annotation):
+        yield from _types(argument)
+
+
+def from_text(key: str, text: str) -> Any:
+    """What a value typed as text means: a list, a table, or a choice in any letter case."""
+    types = list(_types(fields()[key].annotation))
+    origins = {get_origin(each) for each in types}
+    text = text.strip()
+    if origins & {list, tuple, frozenset, dict}:
+        if not text.startswith(("[", "{")):
+            return [item.strip() for item in text.split(",") if item.strip()]
+        try:
+            return json.loads(text)
+        except ValueError:
+            return text  # validation names the setting and the type that it wants
+    return text.lower() if Literal in origins and text.lower() in types else text

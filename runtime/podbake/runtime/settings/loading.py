@@ -1,0 +1,112 @@
+"""Settings from their sources. A later source wins: the TOML file, CODERAI_* variables,
+PODBAKE_* variables, what the console saved, the command line."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from podbake.resolver.errors import InputError
+from podbake.resolver.files import read_text, read_toml, write_atomic
+from podbake.runtime.settings import keys
+from podbake.runtime.settings.root import CODERAI_ALIASES, EDITABLE, SECTION_MODULES, Settings
+
+SAVED_FORMAT = 1
+SAVED_FILE = "settings.json"
+
+
+class Given(NamedTuple):
+    value: Any
+    origin: str  # what an error tells the user to change
+
+
+def given(values: Mapping[str, Any], source: str = "") -> dict[str, Given]:
+    return {
+        key: Given(value, f"{source}: {key}" if source else key)
+        for key, value in keys.flatten(values).items()
+    }
+
+
+def _from_variables(environ: Mapping[str, str]) -> dict[str, Given]:
+    found = {}
+    for module in SECTION_MODULES:
+        if convert := getattr(module, "coderai_values", None):
+            found |= given(convert(environ), "CODERAI_* variables")
+    for name, key in (CODERAI_ALIASES | {keys.variable(key): key for key in keys.fields()}).items():
+        text = environ.get(name, "").strip()
+        # Kubernetes sets PODBAKE_PORT=tcp://... in every pod near a Service named podbake.
+        if text and not (key == "port" and text.startswith("tcp://")):
+            found[key] = Given(text, name)
+    return found
+
+
+def misspelt_variables(environ: Mapping[str, str]) -> list[str]:
+    """A warning for each PODBAKE_* variable that is nearly a setting."""
+    known = {keys.variable(key) for key in keys.fields()}
+    return [
+        f"{name} is not a setting; did you mean {keys.variable(close)}?"
+        for name in environ
+        if name.startswith("PODBAKE_")
+        and name not in known
+        and not name.startswith(("PODBAKE_PORT_", "PODBAKE_SERVICE_"))
+        and (close := keys.closest_key(name.removeprefix("PODBAKE_").lower()))
+    ]
+
+
+def read_saved(data: Path) -> dict[str, Any]:
+    path = data / SAVED_FILE
+    if not os.path.exists(path):
+        return {}
+    try:
+        saved = json.loads(read_text(path))
+        newer, values = saved["format"] > SAVED_FORMAT, dict(saved.get("values", {}))
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: not a saved settings file", "Delete it.") from error
+    if newer:
+        raise InputError(f"{path}: format {saved['format']}", "Upgrade podbake, or delete it.")
+    if refused := sorted(values.keys() - EDITABLE):
+        raise InputError(f"{path}: {refused[0]} cannot be set there", "Remove it from the file.")
+    return values
+
+
+def write_saved(data: Path, values: Mapping[str, Any]) -> None:
+    content = json.dumps({"format": SAVED_FORMAT, "values": values}, indent=2)
+    write_atomic(data / SAVED_FILE, content + "\n", durable=True)
+
+
+def validate(sources: Mapping[str, Given]) -> Settings:
+    values = {}
+    for key, (value, origin) in sources.items():
+        if key not in keys.fields():
+            close = keys.closest_key(key)
+            hint = f"Did you mean {close}?" if close else "docs/settings.md lists them."
+            raise InputError(f"{origin} is not a setting", hint)
+        values[key] = keys.from_text(key, value) if isinstance(value, str) else value
+    try:
+        return Settings.model_validate(keys.nest(values))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        path = [str(part) for part in fault["loc"]]
+        key = next((k for k in (".".join(path[:2]), *path[:1]) if k in sources), ".".join(path))
+        origin = sources[key].origin if key in sources else key
+        description = keys.fields()[key].description if key in keys.fields() else None
+        raise InputError(
+            f"{origin}: {fault['msg']}", f"{key}: {description}." if description else ""
+        ) from error
+
+
+def load_settings(
+    overrides: Mapping[str, Any] | None = None, *, saved: Mapping[str, Any] | None = None
+) -> Settings:
+    """`overrides` has dotted or nested keys; `saved` stands in for the data folder's file."""
+    config = os.environ.get("PODBAKE_CONFIG")
+    sources = given(read_toml(Path(config)), config) if config else {}
+    sources |= _from_variables(os.environ)
+    last = given(overrides or {})
+    if saved is not None:
+        return validate(sources | given(saved) | last)
+    data = validate(sources | last).data
+    return validate(sources | given(read_saved(data), str(data / SAVED_FILE)) | last)

@@ -1,0 +1,114 @@
+"""The top-level settings, and the sections that they compose."""
+
+import shutil
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from podbake.resolver.manifest import VENVS_PATH
+from podbake.runtime.settings import engines, extraction, models
+
+SECTION_MODULES = (engines, models, extraction)
+MIN_DPI, MAX_DPI = 36, 1200
+LANG_PATTERN = r"^[A-Za-z][A-Za-z0-9_+,-]{0,63}$"
+
+
+def _default_engine() -> str:
+    """Tesseract, but for an image that was baked with surya instead."""
+    surya_only = Path(VENVS_PATH, "surya").is_dir() and not shutil.which("tesseract")
+    return "surya" if surya_only else "tesseract"
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    data: Path = Field(
+        default_factory=lambda: Path.home() / ".podbake",
+        description="The writable folder: built venvs, weights, schemas, saved settings",
+    )
+    host: str = Field("127.0.0.1", description="The address to listen on")
+    port: int = Field(8000, ge=0, le=65535, description="The port to listen on")
+    api_token: str | None = Field(None, repr=False, description="The bearer token")
+    tls_cert: str | None = Field(None, repr=False, description="Serve HTTPS: PEM text or a file")
+    tls_key: str | None = Field(None, repr=False, description="Its key: PEM text or a file")
+    log_level: Literal["debug", "info", "warning", "error", "critical"] = Field(
+        "info", description="How much to log; debug adds a line for each request"
+    )
+
+    enabled: bool = Field(True, description="Whether this pod reads documents")
+    default_engine: str = Field(
+        default_factory=_default_engine, description="The engine of a request that names none"
+    )
+    fallback_engines: tuple[str, ...] = Field(
+        (), description="Engines to try, in order, on a page that was not read"
+    )
+    dpi: int | None = Field(
+        None, ge=MIN_DPI, le=MAX_DPI, description="Resolution of PDF pages; unset: the engine's"
+    )
+    lang: str | None = Field(
+        None, pattern=LANG_PATTERN, description="Language, such as it; unset: the engine's"
+    )
+
+    max_concurrency: int = Field(
+        0, ge=0, description="Most pages in one engine at once; 0: as many as it has slots"
+    )
+    page_window: int = Field(
+        0, ge=0, description="Most rendered pages held for one engine; 0: its slots and a few"
+    )
+    raster_workers: int = Field(4, ge=1, description="Most processes that render pages")
+    raster_timeout_s: int = Field(120, ge=1, description="Time to render one page")
+    render_pixels: int = Field(
+        16_000_000, ge=10_000, description="A larger page is scaled down to this many pixels"
+    )
+
+    max_upload_mb: float = Field(100, gt=0, description="Largest file, in MiB")
+    max_pages: int = Field(5000, ge=0, description="Most pages in a document; 0: any number")
+    max_pixels: int = Field(150_000_000, ge=1, description="Most pixels in an uploaded image")
+    max_queued_pages: int = Field(10_000, ge=1, description="Most pages waiting or being read")
+    max_queued_documents: int = Field(256, ge=1, description="Most documents in hand")
+    request_timeout_s: float = Field(0, ge=0, description="Time to read a document; 0: any")
+    drain_timeout_s: float = Field(120, ge=0, description="Time to finish work after SIGTERM")
+    job_ttl_s: float = Field(3600, gt=0, description="How long a finished job is kept")
+    max_finished_jobs: int = Field(256, ge=1, description="Most finished jobs kept")
+
+    tesseract: engines.TesseractSettings = Field(default_factory=engines.TesseractSettings)
+    paddle: engines.PaddleSettings = Field(default_factory=engines.PaddleSettings)
+    doctr: engines.DoctrSettings = Field(default_factory=engines.DoctrSettings)
+    detect: engines.DetectSettings = Field(default_factory=engines.DetectSettings)
+    surya: models.SuryaSettings = Field(default_factory=models.SuryaSettings)
+    deepseek: models.DeepseekSettings = Field(default_factory=models.DeepseekSettings)
+    vllm: models.VllmSettings = Field(default_factory=models.VllmSettings)
+    gpu: models.GpuSettings = Field(default_factory=models.GpuSettings)
+    extract: extraction.ExtractSettings = Field(default_factory=extraction.ExtractSettings)
+
+    @field_validator("data")
+    @classmethod
+    def _absolute(cls, folder: Path) -> Path:
+        return folder.expanduser().absolute()
+
+    @field_validator("api_token")
+    @classmethod
+    def _trimmed(cls, token: str | None) -> str | None:
+        # A token read from a file usually ends in a line break, which no header can carry.
+        return (token or "").strip() or None
+
+
+CODERAI_ALIASES = {
+    "CODERAI_API_TOKEN": "api_token",
+    "CODERAI_TLS_CERT": "tls_cert",
+    "CODERAI_TLS_KEY": "tls_key",
+    "CODERAI_LOG_LEVEL": "log_level",
+    "CODERAI_SERVER_QUEUE_MAX_SIZE": "max_queued_documents",
+    "CODERAI_OCR_ENABLED": "enabled",
+    "CODERAI_OCR_DEFAULT_ENGINE": "default_engine",
+    "CODERAI_OCR_FALLBACK_ENGINES": "fallback_engines",
+    "CODERAI_OCR_DPI": "dpi",
+    "CODERAI_OCR_MAX_CONCURRENCY": "max_concurrency",
+    "CODERAI_OCR_PAGE_WINDOW": "page_window",
+    "CODERAI_OCR_RASTER_WORKERS": "raster_workers",
+} | {name: key for module in SECTION_MODULES for name, key in module.CODERAI_ALIASES.items()}
+
+EDITABLE = frozenset({"default_engine", "fallback_engines", "dpi", "lang"}).union(
+    *(module.EDITABLE for module in SECTION_MODULES)
+)
