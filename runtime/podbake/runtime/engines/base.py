@@ -1,11 +1,17 @@
 """What the page pipeline asks of an engine."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from PIL.Image import Image
 
 from podbake.runtime.results import Page
+
+if TYPE_CHECKING:
+    from podbake.runtime.engines.builds import Venvs
+    from podbake.runtime.gpu.governor import Governor
+    from podbake.runtime.serving import ModelServers
+    from podbake.runtime.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -36,3 +42,24 @@ class Engine(Protocol):
 
     async def close(self) -> None:
         """Finish the pages in hand, then end every process."""
+
+
+class ManagedEngine(Engine, Protocol):
+    """What the hub asks as well. Its class is called with an `EngineContext`, and starts nothing.
+
+    That call raises BadRequest if the settings forbid the engine.
+    """
+
+    async def load(self) -> None:
+        """Return once it has made a real prediction."""
+
+    def describe(self) -> dict[str, Any]:
+        """At least `state` (idle, loading, ready or failed), `instances` and `vram`."""
+
+
+@dataclass(frozen=True)
+class EngineContext:
+    settings: "Settings"
+    governor: "Governor"
+    servers: "ModelServers"
+    venvs: "Venvs"

@@ -1,0 +1,1 @@
+"""OCR engines, and the pools of workers that they run in."""

@@ -1,0 +1,130 @@
+"""Venvs that engines need: found, or built in the background from their locks."""
+
+import asyncio
+import logging
+import math
+import sys
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from podbake.resolver.hostvenv import find_lock
+from podbake.runtime.engines.venvs import configured_venv, data_venv, find_venv, usual_places
+from podbake.runtime.errors import BadRequest, Unavailable
+from podbake.runtime.processes import describe_exit, start_child
+
+if TYPE_CHECKING:
+    from podbake.runtime.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# The built-in profile that declares each venv.
+PROFILES = {"surya": "ocr", "paddle": "ocr", "doctr": "ocr", "vllm": "vllm"}
+_RETRY_AFTER_S = 15
+_PAUSE_AFTER_FAILURE_S = 60
+
+
+@dataclass
+class _Build:
+    state: Literal["building", "built", "failed"] = "building"
+    lines: deque[str] = field(default_factory=lambda: deque(maxlen=500))
+    error: str | None = None
+    retry_at: float = 0.0
+
+
+class Venvs:
+    def __init__(self) -> None:
+        self._builds: dict[str, _Build] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def require(self, name: str, settings: "Settings") -> Path:
+        """The venv's folder. Raises Unavailable, after starting its build if that is allowed."""
+        configured = configured_venv(name, settings)
+        if found := find_venv(name, settings):
+            if configured and found.source != "setting":
+                log.warning("%s is not a venv; using %s for %s", configured, found.path, name)
+            return found.path
+        build = self._builds.get(name)
+        if build and (pause := build.retry_at - time.monotonic()) > 0:
+            raise Unavailable(
+                f"The {name} venv failed to build: {build.error}",
+                f"See its build log, or run `{_command(name, settings)}`.",
+                retry_after=math.ceil(pause),
+            )
+        if (build and build.state == "building") or getattr(settings, name).auto_build:
+            self.build(name, settings)
+            raise Unavailable(
+                f"The {name} venv is being built, which takes a few minutes",
+                "Try again shortly.",
+                retry_after=_RETRY_AFTER_S,
+            )
+        places = [configured, *(place.path for place in usual_places(name, settings))]
+        raise Unavailable(
+            f"There is no {name} venv (looked in {', '.join(str(p) for p in places if p)})",
+            f"Run `{_command(name, settings)}`, or set PODBAKE_{name.upper()}_AUTO_BUILD=true.",
+        )
+
+    def build(self, name: str, settings: "Settings") -> dict[str, Any]:
+        """Start building a venv into the data folder, unless it exists or is on its way."""
+        if self.status(name, settings)["state"] in ("missing", "failed"):
+            lock = find_lock(name)
+            if lock is None:
+                raise Unavailable(
+                    f"There is no {name} venv, and no lock here to build it from",
+                    f"Use an image that has it, such as `{PROFILES[name]}`, "
+                    f"or set PODBAKE_{name.upper()}_VENV.",
+                )
+            self._builds[name] = build = _Build()
+            task = asyncio.create_task(_run(build, lock, data_venv(name, settings)))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.remove)
+        return self.status(name, settings)
+
+    def status(self, name: str, settings: "Settings") -> dict[str, Any]:
+        if name not in PROFILES:
+            raise BadRequest(
+                f"There is no venv named {name[:60]!r}", f"Choose from {', '.join(PROFILES)}."
+            )
+        build, found = self._builds.get(name), find_venv(name, settings)
+        unfinished = build.state if build and build.state != "built" else "missing"
+        return {
+            "venv": name,
+            "state": "built" if found else unfinished,
+            "path": str(found.path) if found else None,
+            "source": found.source if found else None,
+            "log": "\n".join(build.lines) if build else "",
+            "error": build.error if build and not found else None,
+        }
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+def _command(name: str, settings: "Settings") -> str:
+    return f"podbake venv {PROFILES[name]} {name} --into {data_venv(name, settings)}"
+
+
+async def _run(build: _Build, lock: Path, into: Path) -> None:
+    log.info("Building %s from %s", into, lock)
+    try:
+        child = await start_child(
+            [sys.executable, "-m", "podbake.resolver.hostvenv", lock, into],
+            on_line=build.lines.append,
+        )
+    except OSError as error:
+        build.error = str(error)
+    else:
+        try:
+            status = await child.wait()
+        finally:
+            await child.end()
+        if status:
+            build.error = child.log_tail(5) or f"the builder {describe_exit(status)}"
+    build.state = "failed" if build.error else "built"
+    if build.error:
+        build.retry_at = time.monotonic() + _PAUSE_AFTER_FAILURE_S
+        log.error("%s failed to build: %s", into, build.error)

@@ -1,0 +1,211 @@
+"""The pod's engines, with the GPU, model servers, venvs and detector that they share."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from typing import Any
+
+from PIL.Image import Image
+
+from podbake.runtime.detection import Detection
+from podbake.runtime.engines.base import Engine, EngineContext, ManagedEngine, PageOptions
+from podbake.runtime.engines.builds import Venvs
+from podbake.runtime.engines.registry import KINDS, EngineKind, find_kind
+from podbake.runtime.engines.tesseract import library_installed
+from podbake.runtime.errors import BadRequest, OcrError, Unavailable
+from podbake.runtime.gpu.governor import Governor
+from podbake.runtime.results import DetectMode, Mark, Page
+from podbake.runtime.serving import ModelServers
+from podbake.runtime.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# A reload answers by then; an outdated pool that is still reading ends when it has finished.
+_RELOAD_PATIENCE_S = 30
+
+
+def _inputs(kind: EngineKind, settings: Settings) -> tuple[object, ...]:
+    """The settings that an engine's workers are made from."""
+    return (
+        getattr(settings, kind.name),
+        settings.data,
+        settings.vllm if kind.served else None,
+        settings.lang if kind.language_aware else None,
+    )
+
+
+class Engines:
+    def __init__(self, settings: Settings, governor: Governor | None = None) -> None:
+        self.settings = settings
+        self.governor = governor or Governor(settings.gpu)
+        self._venvs = Venvs()
+        self.servers = ModelServers(settings, self.governor, self._venvs)
+        self._detection = Detection(settings, self.governor)
+        self._engines: dict[EngineKind, ManagedEngine] = {}
+        self._proven: ManagedEngine | None = None
+        self._warming: set[asyncio.Task[None]] = set()
+        self._retiring: set[asyncio.Task[None]] = set()
+        self._closed = False
+
+    def get(self, name: str | None = None) -> Engine:
+        """An engine by its name or alias; it stays good across reloads."""
+        kind = self._kind(name or self.settings.default_engine)
+        self._current(kind)
+        return _Handle(kind.name, kind, self)
+
+    async def detect(self, bitmap: Image, page: Page, mode: DetectMode) -> list[Mark]:
+        return await self._detection.find(bitmap, page, mode)
+
+    async def check_detect(self, mode: DetectMode) -> None:
+        """Raise now what `detect` would raise on every page, before any is read for nothing."""
+        await self._detection.check(mode)
+
+    async def start(self) -> None:
+        """Begin loading the default engine and any model that is to be served from boot."""
+        await self.servers.start()
+        _background(self._warm(), self._warming)
+
+    async def ready(self) -> None:
+        """Return once the default engine has made a prediction, or raise what prevents it."""
+        kind = self._kind(self.settings.default_engine)
+        # A pod that holds no engine is there to serve its model.
+        if self._installed(kind) or not self.settings.vllm.model:
+            engine = self._current(kind)
+            # Asking again after an eviction would take the GPU back at every probe.
+            if engine is not self._proven or engine.describe()["state"] == "failed":
+                await asyncio.shield(_background(self._prove(engine), self._warming))
+        if not self.servers.ready():
+            raise Unavailable("The model server is not answering yet", retry_after=5)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "default": self.settings.default_engine,
+            "default_engine": self.settings.default_engine,
+            "engines": {kind.name: self._describe(kind) for kind in KINDS},
+            "detection": self._detection.describe(),
+            "servers": self.servers.describe(),
+        }
+
+    def build_venv(self, name: str) -> dict[str, Any]:
+        return self._venvs.build(name, self.settings)
+
+    def build_log(self, name: str) -> dict[str, Any]:
+        return self._venvs.status(name, self.settings)
+
+    async def reload(self, settings: Settings) -> None:
+        """Use `settings` from the next page on, and end the pools that they outdate."""
+        before, self.settings = self.settings, settings
+        self.governor.settings = settings.gpu
+        for kind in list(self._engines):
+            if _inputs(kind, before) != _inputs(kind, settings):
+                _background(self._engines.pop(kind).close(), self._retiring)
+        _background(self._detection.reload(settings), self._retiring)
+        _background(self.servers.reload(settings), self._retiring)
+        await asyncio.wait(self._retiring, timeout=_RELOAD_PATIENCE_S)
+
+    async def close(self) -> None:
+        self._closed = True
+        for task in self._warming:
+            task.cancel()
+        await asyncio.gather(*self._warming, return_exceptions=True)
+        closing = [engine.close() for engine in self._engines.values()]
+        self._engines.clear()
+        try:
+            await asyncio.gather(
+                *closing, *self._retiring, self._detection.close(), self._venvs.close()
+            )
+        finally:
+            await self.servers.close()
+
+    def _kind(self, name: str) -> EngineKind:
+        models = {k.name: getattr(self.settings, k.name).model for k in KINDS if k.served}
+        return find_kind(name, models)
+
+    def _current(self, kind: EngineKind) -> ManagedEngine:
+        if self._closed:
+            raise Unavailable("The pod is shutting down", "Try again.", retry_after=1)
+        if not getattr(self.settings, kind.name).enabled:
+            raise BadRequest(
+                f"The {kind.name} engine is disabled",
+                f"Set PODBAKE_{kind.name.upper()}_ENABLED=true, or choose another engine.",
+            )
+        if kind not in self._engines:
+            context = EngineContext(self.settings, self.governor, self.servers, self._venvs)
+            self._engines[kind] = kind.create(context)
+        return self._engines[kind]
+
+    def _installed(self, kind: EngineKind) -> bool:
+        if kind.venv:
+            return self.build_log(kind.venv)["state"] == "built"
+        if kind.served:
+            external = getattr(self.settings, kind.name).server_url or self.settings.vllm.command
+            return bool(external) or self.build_log("vllm")["state"] == "built"
+        return library_installed()
+
+    async def _prove(self, engine: ManagedEngine) -> None:
+        await engine.load()
+        self._proven = engine
+
+    async def _warm(self) -> None:
+        try:
+            await self.ready()
+        except OcrError as error:
+            log.log(logging.INFO if error.retry_after else logging.WARNING, "%s", error.detail)
+
+    def _describe(self, kind: EngineKind) -> dict[str, Any]:
+        state: dict[str, Any]
+        try:
+            state = {"enabled": True, "reason": None, **self._current(kind).describe()}
+        except OcrError as error:
+            state = {"enabled": False, "reason": error.detail, "state": "disabled"}
+        venv = self.build_log(kind.venv) if kind.venv else None
+        if state["state"] == "idle" and not self._installed(kind):
+            state["state"] = "building" if venv and venv["state"] == "building" else "missing"
+        return {
+            "kind": "model" if kind.served else "pipeline",
+            "aliases": list(kind.aliases),
+            "language_aware": kind.language_aware,
+            "returns": {key: key in kind.returns for key in ("boxes", "regions", "tables", "meta")},
+            "instances": 0,
+            "vram": 0,
+            **state,
+            "venv": venv and {key: value for key, value in venv.items() if key != "log"},
+        }
+
+
+@dataclass
+class _Handle:
+    """Looks the engine up for each page, so that a document goes on through a reload."""
+
+    name: str
+    kind: EngineKind
+    hub: Engines
+
+    @property
+    def slots(self) -> int:
+        return self.hub._current(self.kind).slots
+
+    @property
+    def dpi(self) -> int | None:
+        return self.hub._current(self.kind).dpi
+
+    async def read(self, bitmap: Image, index: int, options: PageOptions) -> Page:
+        return await self.hub._current(self.kind).read(bitmap, index, options)
+
+    async def close(self) -> None:
+        if engine := self.hub._engines.pop(self.kind, None):
+            await engine.close()
+
+
+def _background(
+    work: Coroutine[Any, Any, None], tasks: set["asyncio.Task[None]"]
+) -> "asyncio.Task[None]":
+    def ended(task: "asyncio.Task[None]") -> None:
+        tasks.remove(task)
+        if not task.cancelled() and not isinstance(task.exception(), OcrError | None):
+            log.error("A background task failed", exc_info=task.exception())
+
+    tasks.add(task := asyncio.create_task(work))
+    task.add_done_callback(ended)
+    return task

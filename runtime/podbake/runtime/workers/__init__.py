@@ -1,0 +1,1 @@
+"""Code that runs inside the engines' venvs: it imports the standard library and its engine only."""
