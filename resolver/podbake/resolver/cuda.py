@@ -1,4 +1,4 @@
-"""What `torch = "cpu"` forbids."""
+"""What a venv's `torch` setting forbids."""
 
 import re
 import zipfile
@@ -16,7 +16,7 @@ CPU_HINT = (
 # Bindings to the driver's management library; they hold no CUDA.
 _HARMLESS = {"nvidia-ml-py", "nvidia-ml-py3"}
 _CUDA_NAME = re.compile(r"(nvidia|cuda)-.*|.*-(cu\d+|cuda\d+x?|gpu)|(pytorch-)?triton|cupy")
-_CUDA_SETTING = re.compile(r"^cuda\b[^=\n]*=\s*['\"]?([\w.]+)", re.MULTILINE)
+_CUDA_SETTING = re.compile(r"^cuda\b[^=\n]*=(?!\s*None).*|^__version__\s*=.*\+cu\d.*", re.MULTILINE)
 
 
 def is_cuda_package(name: str) -> bool:
@@ -24,8 +24,16 @@ def is_cuda_package(name: str) -> bool:
     return name not in _HARMLESS and _CUDA_NAME.fullmatch(name) is not None
 
 
-def refuse_cuda_packages(venv: Venv, lock: Lock) -> None:
-    found = [name for name in lock.pins if is_cuda_package(name)] if venv.torch else []
+def refuse_wrong_packages(venv: Venv, lock: Lock) -> None:
+    family = (lock.pins[name] for name in TORCH_FAMILY if name in lock.pins)
+    cpu_builds = [str(pin) for pin in family if pin.version.endswith("+cpu")]
+    if venv.torch == "cuda" and cpu_builds:
+        raise InputError(
+            f'{venv.profile_path}: venv {venv.name} has torch = "cuda" but would get '
+            + ", ".join(cpu_builds),
+            "Take PyTorch's CPU index out of your pip or uv settings, and lock again.",
+        )
+    found = [name for name in lock.pins if venv.torch == "cpu" and is_cuda_package(name)]
     if found:
         chains = "".join(f"\n  {' -> '.join(lock.chain(name))}" for name in found)
         raise InputError(
@@ -41,10 +49,9 @@ def refuse_cuda_build(venv: Venv, name: str, filename: str, wheel: Path) -> None
             source = archive.read(f"{name}/version.py").decode(errors="replace")
     except (KeyError, zipfile.BadZipFile):
         return  # Nothing to judge by yet; the cpu-torch check fails closed on the image.
-    match = _CUDA_SETTING.search(source)
-    if match and match[1] != "None":
+    if match := _CUDA_SETTING.search(source):
         raise InputError(
             f'{venv.profile_path}: venv {venv.name} has torch = "cpu", but {filename} is a CUDA '
-            f"build ({name}/version.py has cuda = {match[1]})",
+            f"build ({name}/version.py has {match[0].strip()})",
             CPU_HINT,
         )

@@ -1,6 +1,7 @@
 """Reading text as people save it, and writing files whole or not at all."""
 
 import codecs
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -63,3 +64,18 @@ def write_atomic(
 ) -> None:
     with atomic_file(path, mode=mode, durable=durable) as stream:
         stream.write(content.encode() if isinstance(content, str) else content)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def copy_hashed(source: Path, target: Path) -> str:
+    """Copy a file and return the sha256 of what was copied."""
+    digest = hashlib.sha256()
+    with source.open("rb") as reader, target.open("wb") as writer:
+        while chunk := reader.read(1 << 20):
+            digest.update(chunk)
+            writer.write(chunk)
+    return digest.hexdigest()

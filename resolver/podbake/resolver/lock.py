@@ -15,7 +15,10 @@ from podbake.resolver.redaction import redact
 from podbake.resolver.requirements import logical_lines, split_hashes
 
 LOCK_VERSION = 1
+AS_GIVEN = "-"  # in place of a build backend's pin
 _HEADER = re.compile(r"^# (podbake-lock|inputs|python|platform|torch): *(\S+) *$", re.MULTILINE)
+_BUILT = re.compile(r"^# built: (\S+) with (\S+) *$", re.MULTILINE)
+_PROJECT = re.compile(r"^# project: (\S+) from (\S+) *$", re.MULTILINE)
 _PIN = re.compile(r"([A-Za-z0-9][\w.-]*)\s*==\s*(\S+)")
 _VIA = re.compile(r"\s+# via (.*)")
 _RELOCK = "Restore the file, or delete it and run `podbake lock`."
@@ -31,6 +34,11 @@ class Pin:
     def __str__(self) -> str:
         return f"{self.name}=={self.version}"
 
+    @property
+    def exact(self) -> str:
+        """A requirement that 1.0+cpu does not meet when the pin is 1.0."""
+        return f"{self.name}==={self.version}"
+
 
 @dataclass(frozen=True)
 class Lock:
@@ -39,6 +47,10 @@ class Lock:
     python: str | None = None
     platform: str | None = None
     torch: str | None = None
+    # The packages whose wheel podbake builds, each with the backend that built the locked one.
+    built: Mapping[str, str] = field(default_factory=dict)
+    # Those of them that are local projects, by the digest of their sources.
+    projects: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def pins_digest(self) -> str:
@@ -67,6 +79,8 @@ class Lock:
         }
         lines = ["# Written by `podbake lock`. Install it with --no-deps."]
         lines += [f"# {key}: {value}" for key, value in header.items() if value]
+        lines += [f"# built: {name} with {backend}" for name, backend in sorted(self.built.items())]
+        lines += sorted(f"# project: {name} from {key}" for key, name in self.projects.items())
         for _, pin in sorted(self.pins.items()):
             hashes = (f"    --hash=sha256:{value}" for value in sorted(pin.hashes))
             lines.append(" \\\n".join([str(pin), *hashes]))
@@ -114,7 +128,10 @@ def parse_lock(text: str, source: str) -> Lock:
             raise InputError(f"{origin}: {pin.name} is pinned twice", _RELOCK)
     if not pins and not header:
         raise InputError(f"{source}: the lock is empty", _RELOCK)
-    return Lock(pins, *(header.get(key) for key in ("inputs", "python", "platform", "torch")))
+    inputs, python, platform, torch = map(header.get, ("inputs", "python", "platform", "torch"))
+    built = {name: backend for name, backend in _BUILT.findall(text) if name in pins}
+    projects = {digest: name for name, digest in _PROJECT.findall(text)}
+    return Lock(pins, inputs, python, platform, torch, built, projects)
 
 
 def read_lock(path: Path) -> Lock:

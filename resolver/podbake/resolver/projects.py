@@ -1,15 +1,14 @@
 """Telling when a local project has changed."""
 
-import hashlib
 import os
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 from podbake.resolver.cache import key_of
+from podbake.resolver.files import sha256_of
 
-BUILT_WHEELS = "built-wheels"
-_NOT_SOURCE = {"__pycache__", BUILT_WHEELS, "node_modules"}
+_NOT_SOURCE = {"__pycache__", "node_modules"}
 _OUTPUT_FOLDERS = {"build", "dist"}
 
 
@@ -40,15 +39,10 @@ def _is_source(path: Path) -> bool:
     return not (generated or is_podbakes or path.parts[0] in _OUTPUT_FOLDERS)
 
 
-def _hash(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
 def project_digest(path: Path) -> str:
     """Of a file, or of a folder's sources: not what git ignores or a build leaves behind."""
     if path.is_file():
-        return _hash(path)
+        return sha256_of(path)
     names = sorted(set(_git_files(path) or _walk(path)))
     sources = (name for name in names if _is_source(Path(name)) and (path / name).is_file())
-    return key_of([(name, _hash(path / name)) for name in sources])
+    return key_of([(name, sha256_of(path / name)) for name in sources])

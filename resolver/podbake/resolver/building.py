@@ -1,0 +1,101 @@
+"""Building a pure-Python sdist or local project into a wheel that has the same hash anywhere."""
+
+import re
+import sys
+import tempfile
+import zipfile
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from podbake.resolver.download import Downloader
+from podbake.resolver.errors import InputError
+from podbake.resolver.locate import SUPPLY_HINT, ask_indexes
+from podbake.resolver.lock import AS_GIVEN, Pin
+from podbake.resolver.profile import Target
+from podbake.resolver.progress import Progress
+from podbake.resolver.sources import Sources
+from podbake.resolver.uvtool import UvError, index_options, run_uv
+
+_ZIP_EPOCH = "315532800"
+_GENERATOR = re.compile(r"^Generator: ([\w.-]+) \(?(\d[\w.]*)", re.MULTILINE)
+_BACKEND_PACKAGES = {"flit": "flit-core", "bdist_wheel": "wheel", "uv": "uv-build"}
+
+
+@dataclass(frozen=True)
+class BuiltWheel:
+    path: Path
+    backend: str  # what built it, as a pin: the lock keeps it, so that a rebuild matches
+
+
+def _repack(wheel: Path, target: Path) -> str:
+    """Without the host's dates, umask, order or zlib. Returns the backend that built it."""
+    backend = AS_GIVEN
+    with zipfile.ZipFile(wheel) as source, zipfile.ZipFile(target, "w") as archive:
+        for member in sorted(source.infolist(), key=lambda member: member.filename):
+            content = source.read(member)
+            entry = zipfile.ZipInfo(member.filename)
+            entry.external_attr = (0o100755 if member.external_attr >> 22 & 1 else 0o100644) << 16
+            if member.filename.endswith(".dist-info/RECORD"):
+                content = b"\n".join([*sorted(content.splitlines()), b""])
+            if not member.is_dir():
+                archive.writestr(entry, content)
+            if member.filename.endswith(".dist-info/WHEEL") and (
+                match := _GENERATOR.search(content.decode())
+            ):
+                backend = f"{_BACKEND_PACKAGES.get(match[1], match[1])}=={match[2]}"
+    return backend
+
+
+@dataclass(frozen=True)
+class Builder:
+    into: Path
+    sources: Sources
+    progress: Progress
+
+    def project(self, source: Path, backend: str = AS_GIVEN, label: str = "") -> BuiltWheel:
+        """The wheel of a project's folder or of an sdist. A wheel is taken as it is."""
+        label = label or str(source)
+        if source.suffix == ".whl":
+            (self.into / source.name).write_bytes(source.read_bytes())
+            return BuiltWheel(self.into / source.name, AS_GIVEN)
+        with self.progress.step(f"Building {label}"), tempfile.TemporaryDirectory() as scratch:
+            pinned = Path(scratch, "backend.txt")
+            pinned.write_text("" if backend == AS_GIVEN else backend, encoding="utf-8")
+            command = ["build", "--python", sys.executable, "--out-dir", scratch, str(source)]
+            command += ["--build-constraints", str(pinned), *index_options(self.sources)]
+            # A folder goes by way of an sdist, which leaves no build/ in it and takes no stale one.
+            command += [] if source.is_dir() else ["--wheel"]
+            try:
+                run_uv(command, self.sources, extra_environment={"SOURCE_DATE_EPOCH": _ZIP_EPOCH})
+            except UvError as error:
+                last_lines = "\n".join(error.message.splitlines()[-12:])
+                raise InputError(
+                    f"{label} has no wheel, and building one failed:\n{last_lines}", SUPPLY_HINT
+                ) from None
+            wheel = next(Path(scratch).glob("*.whl"))
+            if not wheel.name.endswith("-none-any.whl"):
+                raise InputError(
+                    f"{label} has no wheel for the image, and it is not pure Python: "
+                    f"one built here ({wheel.name}) would depend on this host's libraries",
+                    SUPPLY_HINT,
+                )
+            return BuiltWheel(self.into / wheel.name, _repack(wheel, self.into / wheel.name))
+
+    def sdist(self, pin: Pin, target: Target, backend: str = AS_GIVEN) -> BuiltWheel:
+        try:
+            files = ask_indexes([pin], target, self.sources, ())[pin.name]
+        except UvError as error:
+            raise InputError(f"cannot find {pin}: {error.message}", SUPPLY_HINT) from None
+        sdist = next((file for file in files if not file.filename.endswith(".whl")), None)
+        if sdist is None:
+            raise InputError(f"{pin} has no wheel for {target}, and no sdist", SUPPLY_HINT)
+        with tempfile.TemporaryDirectory() as scratch, closing(Downloader(self.sources)) as client:
+            path = Path(scratch, Path(sdist.filename).name)
+            actual = client.fetch(sdist.location, path, lambda _amount: None)
+            if actual not in pin.hashes:
+                raise InputError(
+                    f"{sdist.filename} is sha256:{actual}, not {' or '.join(sorted(pin.hashes))}",
+                    f"If you trust this file, lock again with --upgrade-package {pin.name}.",
+                )
+            return self.project(path, backend, str(pin))
