@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from podbake.resolver.sizes import format_size
@@ -30,13 +30,13 @@ class Tenant:
     last_used: float = 0.0
     evictions: int = 0
     waiting: int = 0
-    holders: list["asyncio.Task[Any] | None"] = field(default_factory=list)
+    pages: int = 0
     admission: "asyncio.Task[None] | None" = None
 
     @property
     def busy(self) -> bool:
         """Pages that waited for it to be admitted count, so that no load is wasted."""
-        return bool(self.holders) or (self.waiting > 0 and not self.leaving)
+        return self.pages > 0 or (self.waiting > 0 and not self.leaving)
 
 
 class Governor:
@@ -70,12 +70,11 @@ class Governor:
         await self._cool_down()
         while not tenant.resident or tenant.leaving:
             await self._await_admission(tenant)
-        holder = asyncio.current_task()
-        tenant.holders.append(holder)
+        tenant.pages += 1
         try:
             yield
         finally:
-            tenant.holders.remove(holder)
+            tenant.pages -= 1
             tenant.last_used = time.monotonic()
             self._page_ended.set()
 
@@ -93,7 +92,7 @@ class Governor:
                 "name": tenant.name,
                 "vram": tenant.vram,
                 "resident": tenant.resident,
-                "pages": len(tenant.holders),
+                "pages": tenant.pages,
                 "evictions": tenant.evictions,
             }
             for tenant in self._tenants
@@ -111,7 +110,6 @@ class Governor:
             await asyncio.shield(tenant.admission)
         finally:
             tenant.waiting -= 1
-            self._page_ended.set()
 
     async def _admit(self, tenant: Tenant) -> None:
         async with self._turn:
@@ -128,7 +126,6 @@ class Governor:
                         "Stop what else uses the card, or lower this engine's instances or share.",
                     )
             tenant.resident = tenant.resident or tenant.waiting > 0
-        # Its pages take hold before the next tenant in line may evict it.
 
     def _room(self) -> int:
         """Declared sizes cover tenants that are still loading; the reading covers strangers."""
@@ -156,7 +153,7 @@ class Governor:
         return evicted
 
     async def _evict(self, tenant: Tenant) -> None:
-        while tenant.waiting and not tenant.holders:
+        while tenant.waiting and tenant.admission and tenant.admission.done():
             await asyncio.sleep(0)  # just admitted: its pages are about to take hold
         tenant.leaving = True
         try:
@@ -171,7 +168,7 @@ class Governor:
     async def _drain(self, tenant: Tenant) -> None:
         try:
             async with asyncio.timeout(self.settings.drain_timeout_s):
-                while tenant.holders:
+                while tenant.pages:
                     self._page_ended.clear()
                     await self._page_ended.wait()
         except TimeoutError:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -11,16 +12,17 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    field_validator,
     model_validator,
 )
 
+from podbake.resolver.errors import InputError
 
-def _words(value: Any) -> Any:
-    """A variable holds an argument list as JSON, or as a shell would split it."""
-    if not isinstance(value, str):
-        return value
-    return json.loads(value) if value.lstrip().startswith("[") else shlex.split(value)
+
+def _command_line(value: Any) -> Any:
+    """Arguments are given as a shell would split them, or as a list."""
+    if isinstance(value, str):
+        value = json.loads(value) if value.lstrip().startswith("[") else shlex.split(value)
+    return shlex.join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
 def _api_root(url: str) -> str:
@@ -30,110 +32,92 @@ def _api_root(url: str) -> str:
     return url if not url or url.endswith("/v1") else f"{url}/v1"
 
 
-def _json(value: Any, opener: str) -> Any:
-    return json.loads(value) if isinstance(value, str) and value.startswith(opener) else value
-
-
-Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
+Words = Annotated[str, BeforeValidator(_command_line)]
 ApiRoot = Annotated[str, AfterValidator(_api_root)]
-Share = Annotated[float, Field(gt=0, le=1)]
+Share = Annotated[float, Field(default=gt=0, le=1)]
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class ServedModelSettings(_Section):
     """What Surya 2 and DeepSeek-OCR have in common."""
 
-    enabled: bool = Field(True, description="Offer this engine")
-    model: str = Field(description="The model's name on Hugging Face, or its folder")
-    server_url: ApiRoot = Field("", description="An external server, in place of a managed vLLM")
-    api_key: str = Field("", description="That server's key", repr=False)
-    gpu_share: Share = Field(0.6, description="The share of the card that its vLLM takes")
-    server_args: Words = Field((), description="More arguments for its vLLM")
-    lanes: int = Field(32, ge=1, le=512, description="Pages in flight")
-    page_timeout_s: float = Field(900, gt=0, description="The deadline for one page")
+    enabled: bool = Field(default=True, description="Offer this engine.")
+    model: str = Field(description="The model's name on Hugging Face, or its folder.")
+    server_url: ApiRoot = Field(default="", description="An external server, in place of a managed vLLM.")
+    api_key: str = Field(default="", description="That server's key.", repr=False)
+    gpu_share: Share = Field(default=0.6, description="The share of the card that its vLLM takes.")
+    server_args: Words = Field(default="", description="More arguments for its vLLM.")
+    lanes: int = Field(default=32, ge=1, le=512, description="Pages that its server reads at once.")
+    page_timeout_s: float = Field(default=900, gt=0, description="The deadline for one page.")
 
 
 class SuryaSettings(ServedModelSettings):
     model: str = Field(
-        "datalab-to/surya-ocr-2", description="The model's name on Hugging Face, or its folder"
+        default="datalab-to/surya-ocr-2", description="The model's name on Hugging Face, or its folder."
     )
-    accept_license: bool = Field(False, description="Accept the licence of Surya's weights")
-    venv: Path | None = Field(None, description="The venv that holds surya-ocr")
-    auto_build: bool = Field(False, description="Build a missing venv at the first request")
-    instances: int = Field(1, ge=1, le=64, description="Worker processes, which share the lanes")
-    dpi: int = Field(192, ge=36, le=1200, description="The resolution that PDFs are rendered at")
-    max_tokens: int = Field(0, ge=0, description="The most tokens in a reply; 0 is surya's 12,288")
-    max_continuations: int = Field(8, ge=0, le=64, description="Resumptions of a cut-off page")
-    max_retries: int = Field(1, ge=0, le=3, description="Retries of a request that fails or loops")
-    repair_accents: bool = Field(True, description="Restore U+FFFD from the reply's token ids")
+    accept_license: bool = Field(default=False, description="Accept the licence of Surya's weights.")
+    venv: Path | None = Field(default=None, description="The venv that holds surya-ocr.")
+    auto_build: bool = Field(default=False, description="Build a missing venv at the first request.")
+    instances: int = Field(default=1, ge=1, le=64, description="Worker processes, which share the lanes.")
+    load_timeout_s: float = Field(default=900, gt=0, description="How long a worker may take to load.")
+    dpi: int = Field(default=192, ge=36, le=1200, description="The resolution that PDFs are rendered at.")
+    max_tokens: int = Field(default=0, ge=0, description="The most tokens in a reply; 0 is surya's 12,288.")
+    max_continuations: int = Field(default=8, ge=0, le=64, description="Resumptions of a cut-off page.")
+    max_retries: int = Field(default=1, ge=0, le=3, description="Retries of a request that fails or loops.")
+    repair_accents: bool = Field(default=True, description="Restore U+FFFD from the reply's token ids.")
     tokenizer: Path | None = Field(
-        None, description="tokenizer.json for that repair, if not among the model's files here"
+        default=None, description="tokenizer.json for that repair, if not among the model's files here."
     )
     detection_model: str = Field(
-        "vikp/surya_det3", description="Classic surya's detector: its name or its folder"
+        default="vikp/surya_det3", description="Classic surya's detector: its name or its folder."
     )
     recognition_model: str = Field(
-        "vikp/surya_rec2", description="Classic surya's recogniser: its name or its folder"
+        default="vikp/surya_rec2", description="Classic surya's recogniser: its name or its folder."
     )
-    vram_gb: float = Field(2.5, ge=0, description="GPU memory of one worker of classic surya")
+    vram_gb: float = Field(default=2.5, ge=0, description="GPU memory of one worker of classic surya.")
 
 
 class DeepseekSettings(ServedModelSettings):
     model: str = Field(
-        "deepseek-ai/DeepSeek-OCR-2", description="The model's name on Hugging Face, or its folder"
+        default="deepseek-ai/DeepSeek-OCR-2", description="The model's name on Hugging Face, or its folder."
     )
-    dpi: int = Field(144, ge=36, le=1200, description="The resolution that PDFs are rendered at")
-    max_tokens: int = Field(2048, ge=1, description="The most tokens in a reply")
-    max_continuations: int = Field(2, ge=0, le=64, description="Resumptions of a cut-off page")
+    dpi: int = Field(default=144, ge=36, le=1200, description="The resolution that PDFs are rendered at.")
+    max_tokens: int = Field(default=2048, ge=1, description="The most tokens in a reply.")
+    max_continuations: int = Field(default=2, ge=0, le=64, description="Resumptions of a cut-off page.")
+    repair: bool = Field(default=True, description="Read a page that loops again, with the plain prompt.")
 
 
 class VllmSettings(_Section):
-    model: str = Field("", description="The model behind /v1/chat/completions: a name or a folder")
-    served_name: str = Field("", description="The name that clients ask for; by default `model`")
-    server_url: ApiRoot = Field("", description="An external server that serves it instead")
-    api_key: str = Field("", description="That server's key", repr=False)
-    gpu_share: Share = Field(0.85, description="The share of the card that its vLLM takes")
-    max_model_len: int = Field(0, ge=0, description="Its context in tokens; 0 is the model's own")
-    server_args: Words = Field((), description="More arguments for its vLLM")
-    preload: bool = Field(False, description="Start it at boot, not at the first request")
-    venv: Path | None = Field(None, description="The venv that holds vLLM")
-    auto_build: bool = Field(False, description="Build a missing venv at the first request")
+    model: str = Field(default="", description="The model behind /v1/chat/completions: a name or a folder.")
+    served_name: str = Field(default="", description="The name that clients ask for; by default `model`.")
+    server_url: ApiRoot = Field(default="", description="An external server that serves it instead.")
+    api_key: str = Field(default="", description="That server's key.", repr=False)
+    gpu_share: Share = Field(default=0.85, description="The share of the card that its vLLM takes.")
+    max_model_len: int = Field(default=0, ge=0, description="Its context in tokens; 0 is the model's own.")
+    server_args: Words = Field(default="", description="More arguments for its vLLM.")
+    preload: bool = Field(default=False, description="Start it at boot, not at the first request.")
+    venv: Path | None = Field(default=None, description="The venv that holds vLLM.")
+    auto_build: bool = Field(default=False, description="Build a missing venv at the first request.")
     command: Words = Field(
-        (),
+        default="",
         description="A program to run in place of `vllm serve`. It gets vLLM's arguments, "
-        "unless it has {port}; then {port}, {model} and {name} are filled in",
+        "unless it has {port}; then {port}, {model} and {name} are filled in.",
     )
-    start_timeout_s: float = Field(1800, gt=0, description="How long a server may take to load")
-
-    @field_validator("model", mode="before")
-    @classmethod
-    def _first_seed_model(cls, value: Any) -> Any:
-        """CODERAI_SEED_MODELS is a JSON list of objects with a `path`."""
-        seeds = _json(value, "[")
-        if not isinstance(seeds, list):
-            return value
-        return next((seed.get("path") for seed in seeds if isinstance(seed, dict)), "")
-
-    @field_validator("max_model_len", mode="before")
-    @classmethod
-    def _context_of_config(cls, value: Any) -> Any:
-        """CODERAI_VLLM_CONFIG is a JSON object, with the context as `ctx`."""
-        config = _json(value, "{")
-        return config.get("ctx", 0) if isinstance(config, dict) else value
+    start_timeout_s: float = Field(default=1800, gt=0, description="How long a server may take to load.")
 
 
 class GpuSettings(_Section):
-    enabled: bool = Field(True, description="Evict engines to make room, and pause when too hot")
-    reserve_gb: float = Field(0.3, ge=0, description="GPU memory that a load must leave free")
-    pause_at_c: int = Field(88, ge=1, description="Pages wait once the card is this hot")
-    resume_at_c: int = Field(80, ge=0, description="They go on once it has cooled to this")
+    enabled: bool = Field(default=True, description="Evict engines to make room, and pause when too hot.")
+    reserve_gb: float = Field(default=0.3, ge=0, description="GPU memory that a load must leave free.")
+    pause_at_c: int = Field(default=88, ge=1, description="Pages wait once the card is this hot.")
+    resume_at_c: int = Field(default=80, ge=0, description="They go on once it has cooled to this.")
     drain_timeout_s: float = Field(
-        1800, gt=0, description="How long an eviction waits for the pages in hand"
+        default=1800, gt=0, description="How long an eviction waits for the pages in hand."
     )
-    poll_s: float = Field(1, gt=0, description="How often the card is read while pages wait")
+    poll_s: float = Field(default=1, gt=0, description="How often the card is read while pages wait.")
 
     @model_validator(mode="after")
     def _has_hysteresis(self) -> Self:
@@ -149,8 +133,6 @@ _SURYA_ALIASES = (
 CODERAI_ALIASES: dict[str, str] = {
     **{f"CODERAI_OCR_SURYA_{key.upper()}": f"surya.{key}" for key in _SURYA_ALIASES},
     "CODERAI_OCR_SURYA_MODEL_ID": "surya.model",
-    "CODERAI_SEED_MODELS": "vllm.model",
-    "CODERAI_VLLM_CONFIG": "vllm.max_model_len",
     "CODERAI_VLLM_VENV": "vllm.venv",
 }
 
@@ -158,5 +140,29 @@ _TUNING = ("enabled", "gpu_share", "lanes", "page_timeout_s", "dpi", "max_tokens
 EDITABLE: frozenset[str] = frozenset(
     [f"{name}.{key}" for name in ("surya", "deepseek") for key in (*_TUNING, "max_continuations")]
     + [f"surya.{key}" for key in ("accept_license", "auto_build", "instances", "max_retries")]
-    + ["surya.repair_accents", "gpu.reserve_gb", "gpu.pause_at_c", "gpu.resume_at_c"]
+    + ["surya.repair_accents", "deepseek.repair", "gpu.reserve_gb", "gpu.pause_at_c", "gpu.resume_at_c"]
 )
+
+
+def coderai_values(environ: Mapping[str, str]) -> dict[str, Any]:
+    """The settings that coderai's variables hold inside JSON."""
+    values = {}
+    if seeds := _json_variable(environ, "CODERAI_SEED_MODELS", list):
+        if not (isinstance(seeds[0], dict) and "path" in seeds[0]):
+            raise InputError("CODERAI_SEED_MODELS names no model", 'Use [{"path": "MODEL"}].')
+        values["vllm.model"] = seeds[0]["path"]
+    if context := _json_variable(environ, "CODERAI_VLLM_CONFIG", dict).get("ctx"):
+        values["vllm.max_model_len"] = context
+    return values
+
+
+def _json_variable(environ: Mapping[str, str], name: str, kind: type[Any]) -> Any:
+    text = environ.get(name, "").strip()
+    try:
+        value = json.loads(text) if text else kind()
+    except ValueError as error:
+        raise InputError(f"{name} is not JSON ({error})", "Correct it, or unset it.") from error
+    if not isinstance(value, kind):
+        shape = "list" if kind is list else "object"
+        raise InputError(f"{name} is not a JSON {shape}", "Correct it, or unset it.")
+    return value

@@ -1,0 +1,113 @@
+"""DeepSeek-OCR, read through a model server. It needs no venv of its own."""
+
+import asyncio
+import base64
+import io
+import re
+from dataclasses import replace
+
+from PIL.Image import Image
+
+from podbake.runtime.engines.base import EngineContext, PageOptions
+from podbake.runtime.engines.blocks import Block, build_page
+from podbake.runtime.engines.served import ServedEngine, server_fields
+from podbake.runtime.errors import PageFailed, Unavailable
+from podbake.runtime.results import Box, Page
+from podbake.runtime.serving import Endpoint
+from podbake.runtime.workers.chat import Chat, Server
+from podbake.runtime.workers.protocol import WorkerError
+
+# The model was trained on these very words.
+PROMPT = "<|grounding|>Convert the document to markdown. "
+REPAIR_PROMPT = "Extract the text from the document page in reading order."
+_SAMPLING = {
+    "temperature": 0,
+    "skip_special_tokens": False,
+    # No 30 tokens twice within 90, but for <td> and </td>.
+    "vllm_xargs": {"ngram_size": 30, "window_size": 90, "whitelist_token_ids": [128821, 128822]},
+}
+_GROUNDING = re.compile(r"<\|ref\|>([^<]*)<\|/ref\|>\s*<\|det\|>([^<]*)<\|/det\|>")
+# An end-of-text mark, or a grounding span that the token cap cut in two.
+_LEFTOVERS = re.compile(r"<｜[^｜]*｜>|<\|ref\|>[^\n]*\Z|<\|/?(?:ref|det|grounding)\|>")
+_GRID = 999
+
+
+def parse_reply(reply: str, width: int, height: int) -> list[Block]:
+    """Markdown, where each block may follow its label and its boxes on a grid of 999."""
+    ungrounded, *spans = _GROUNDING.split(reply)
+    grounded = zip(spans[::3], spans[1::3], spans[2::3], strict=True)
+    blocks = []
+    for label, numbers, markdown in [("", "", ungrounded), *grounded]:
+        text = _LEFTOVERS.sub("", markdown).strip()
+        if label or text:
+            blocks.append(Block(label or "text", _box(numbers, width, height), text, text))
+    return blocks
+
+
+def _box(numbers: str, width: int, height: int) -> Box:
+    values = [float(number) / _GRID for number in re.findall(r"[0-9]+(?:\.[0-9]+)?", numbers)]
+    if not values or len(values) % 4:
+        return 0, 0, width, height
+    xs, ys = values[::2], values[1::2]
+    return min(xs) * width, min(ys) * height, max(xs) * width, max(ys) * height
+
+
+def _data_url(bitmap: Image) -> str:
+    bitmap.save(buffer := io.BytesIO(), format="PNG", compress_level=1)
+    return f"data:image/png;base64,{base64.b64encode(buffer.getbuffer()).decode()}"
+
+
+class DeepseekEngine(ServedEngine):
+    name = "deepseek"
+
+    def __init__(self, context: EngineContext) -> None:
+        self._settings = context.settings.deepseek
+        self._chat = Chat()
+        super().__init__(context, self._settings)
+
+    @property
+    def dpi(self) -> int:
+        return self._settings.dpi
+
+    async def read_at(
+        self, endpoint: Endpoint, bitmap: Image, index: int, options: PageOptions
+    ) -> Page:
+        page = await self._ask(endpoint, bitmap, index, options)
+        if page.meta.get("repeat_detected") and self._settings.repair and not options.repair:
+            plain = await self._ask(endpoint, bitmap, index, replace(options, repair=True))
+            if plain.text and not plain.meta.get("repeat_detected"):
+                plain.meta["repaired"] = True
+                return plain
+        return page
+
+    async def _ask(
+        self, endpoint: Endpoint, bitmap: Image, index: int, options: PageOptions
+    ) -> Page:
+        content = [
+            {"type": "image_url", "image_url": {"url": await asyncio.to_thread(_data_url, bitmap)}},
+            {"type": "text", "text": REPAIR_PROMPT if options.repair else PROMPT},
+        ]
+        body = _SAMPLING | {
+            "messages": [{"role": "user", "content": content}],
+            "max_tokens": options.max_tokens or self._settings.max_tokens,
+        }
+        resumes = options.max_continuations
+        resumes = self._settings.max_continuations if resumes is None else resumes
+        try:
+            reply = await self._chat.complete(Server(**server_fields(endpoint)), body, resumes)
+        except WorkerError as error:
+            kind = Unavailable if error.kind == "unavailable" else PageFailed
+            raise kind(str(error), error.hint) from error
+        attempts = {
+            "calls": reply.calls,
+            "tokens": reply.tokens,
+            "resumed": reply.resumed,
+            "truncated": reply.truncated,
+            "complete": not reply.truncated,
+        }
+        blocks = parse_reply(reply.text, *bitmap.size)
+        return build_page(blocks, bitmap, index, {"model_attempts": attempts}, gap="\n\n")
+
+    async def close(self) -> None:
+        await super().close()
+        await self._chat.close()

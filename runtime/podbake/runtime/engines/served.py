@@ -1,0 +1,108 @@
+"""What the engines that read through a model server have in common."""
+
+import asyncio
+import logging
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+from PIL.Image import Image
+
+from podbake.runtime.engines.base import EngineContext, PageOptions
+from podbake.runtime.engines.worker import probe_bitmap
+from podbake.runtime.errors import PageFailed, Unavailable
+from podbake.runtime.results import Page
+from podbake.runtime.serving import Endpoint, ModelSpec, ServerDied
+from podbake.runtime.settings.models import ServedModelSettings
+
+_log = logging.getLogger(__name__)
+
+
+def server_fields(endpoint: Endpoint) -> dict[str, Any]:
+    """The fields of `workers.chat.Server`."""
+    names = ("url", "address", "name", "headers", "external")
+    return {name: getattr(endpoint, name) for name in names}
+
+
+class ServedEngine(ABC):
+    name: str
+
+    def __init__(self, context: EngineContext, settings: ServedModelSettings) -> None:
+        self.context = context
+        self._served = settings
+        self._pages: set[asyncio.Future[None]] = set()
+        self._proven = False
+
+    @abstractmethod
+    async def read_at(
+        self, endpoint: Endpoint, bitmap: Image, index: int, options: PageOptions
+    ) -> Page: ...
+
+    async def prepare(self) -> None:
+        """Load what runs beside the server, so that a fault there costs no server start."""
+        return
+
+    @property
+    def slots(self) -> int:
+        # The pages beyond the server's lanes wait there, encoded, so that no lane stands empty.
+        return math.ceil(self._served.lanes * 1.25)
+
+    @property
+    def model(self) -> ModelSpec:
+        served = self._served
+        return self.context.servers.spec_for(served.model, served.server_url, served.api_key)
+
+    async def read(self, bitmap: Image, index: int, options: PageOptions) -> Page:
+        self._pages.add(done := asyncio.get_running_loop().create_future())
+        try:
+            await self.prepare()
+            try:
+                return await self._attempt(bitmap, index, options)
+            except ServerDied as error:
+                _log.warning("Reading page %d again: %s", index + 1, error.message.split("\n")[0])
+            return await self._attempt(bitmap, index, options)
+        finally:
+            self._pages.remove(done)
+            done.set_result(None)
+
+    async def _attempt(self, bitmap: Image, index: int, options: PageOptions) -> Page:
+        async with self.context.servers.use(self.model) as endpoint:
+            try:
+                async with asyncio.timeout(self._served.page_timeout_s):
+                    page = await self.read_at(endpoint, bitmap, index, options)
+            except TimeoutError:
+                raise PageFailed(
+                    f"{self.name} did not finish the page within {self._served.page_timeout_s:g} s",
+                    "Lower its max_tokens or lanes, or raise its page_timeout_s.",
+                ) from None
+        self._proven = True
+        return page
+
+    async def load(self) -> None:
+        # Once is enough: a readiness probe must not bring back a server that was evicted.
+        if not self._proven:
+            try:
+                await self.read(probe_bitmap(), 0, PageOptions())
+            except PageFailed as error:
+                raise Unavailable(
+                    f"{self.name} failed to load: {error.message}", error.hint
+                ) from None
+
+    def describe(self) -> dict[str, Any]:
+        server = self.context.servers.status(self.model)
+        states = {"ready": "ready", "starting": "loading", "failed": "failed"}
+        state = states.get(server["state"], "idle")
+        return {
+            "state": state,
+            "instances": 1,
+            "lanes": self._served.lanes,
+            "pages": len(self._pages),
+            "vram": server.get("vram", 0) if state in ("ready", "loading") else 0,
+            "error": server.get("error"),
+            "server": server,
+        }
+
+    async def close(self) -> None:
+        """Its server may serve others too, so that is ModelServers' to stop."""
+        if self._pages:
+            await asyncio.wait(self._pages)

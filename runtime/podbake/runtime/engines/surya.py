@@ -1,0 +1,162 @@
+"""Surya: version 2 as a client of a model server, or the classic one, by what its venv holds."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from PIL.Image import Image
+
+from podbake.runtime.engines.base import EngineContext, ManagedEngine, PageOptions
+from podbake.runtime.engines.blocks import Block, build_page, html_to_text
+from podbake.runtime.engines.pool import WorkerPool
+from podbake.runtime.engines.served import ServedEngine, server_fields
+from podbake.runtime.engines.spec import WorkerSpec
+from podbake.runtime.engines.surya_classic import ClassicSuryaEngine
+from podbake.runtime.engines.venvs import find_venv, has_module, installed_version
+from podbake.runtime.errors import BadRequest, Unavailable
+from podbake.runtime.processes import usable_cores
+from podbake.runtime.results import Page
+from podbake.runtime.serving import Endpoint
+from podbake.runtime.serving.specs import weights_source
+
+LICENCE_HINT = (
+    "The weights are free only for research, personal use and small companies. Read the licence "
+    "at https://huggingface.co/datalab-to/surya-ocr-2, then set PODBAKE_SURYA_ACCEPT_LICENSE=true."
+)
+
+
+def is_classic(venv: Path) -> bool:
+    return any(venv.glob("lib/python*/site-packages/surya/ocr.py"))
+
+
+class SuryaEngine:
+    """Chooses at the first page, as the venv may be built only then."""
+
+    name = "surya"
+
+    def __init__(self, context: EngineContext) -> None:
+        if not context.settings.surya.accept_license:
+            raise BadRequest("The licence of Surya's weights has not been accepted", LICENCE_HINT)
+        self._context = context
+        found = find_venv(self.name, context.settings)
+        self._engine = self._for(found.path if found else None)
+
+    def _for(self, venv: Path | None) -> ManagedEngine:
+        classic = venv is not None and is_classic(venv)
+        self._settled = venv is not None
+        return ClassicSuryaEngine(self._context) if classic else Surya2Engine(self._context)
+
+    def _chosen(self) -> ManagedEngine:
+        if not self._settled:
+            self._engine = self._for(self._context.venvs.require(self.name, self._context.settings))
+        return self._engine
+
+    @property
+    def slots(self) -> int:
+        return self._engine.slots
+
+    @property
+    def dpi(self) -> int:
+        return self._context.settings.surya.dpi
+
+    async def read(self, bitmap: Image, index: int, options: PageOptions) -> Page:
+        return await self._chosen().read(bitmap, index, options)
+
+    async def load(self) -> None:
+        await self._chosen().load()
+
+    def describe(self) -> dict[str, Any]:
+        return self._engine.describe()
+
+    async def close(self) -> None:
+        await self._engine.close()
+
+
+class Surya2Engine(ServedEngine):
+    name = "surya"
+
+    def __init__(self, context: EngineContext) -> None:
+        self._settings = context.settings.surya
+        self._pool: WorkerPool | None = None
+        super().__init__(context, self._settings)
+
+    @property
+    def dpi(self) -> int:
+        return self._settings.dpi
+
+    @property
+    def pool(self) -> WorkerPool:
+        self._pool = self._pool or WorkerPool(self._spec(), self.context.governor)
+        return self._pool
+
+    def _spec(self) -> WorkerSpec:
+        settings = self._settings
+        venv = self.context.venvs.require(self.name, self.context.settings)
+        if not has_module(venv, "surya/inference"):
+            version = installed_version(venv, "surya-ocr")
+            raise Unavailable(
+                f"{venv} holds {f'surya-ocr {version}' if version else 'no surya-ocr'}",
+                "podbake reads with 0.22 or 0.6; `podbake venv ocr surya` builds the first.",
+            )
+        return WorkerSpec(
+            name=self.name,
+            module="surya",
+            venv=venv,
+            config={
+                "max_retries": settings.max_retries,
+                "repair_accents": settings.repair_accents,
+                "tokenizer": settings.tokenizer,
+                "weights": weights_source(settings.model, self.context.settings.data),
+                "encoders": usable_cores(),
+            },
+            # The client runs no model: it must start no server, and keep off the GPU.
+            env={
+                "SURYA_INFERENCE_AUTOSTART": "false",
+                "CUDA_VISIBLE_DEVICES": "",
+                "OMP_NUM_THREADS": "1",
+                # Each thread's own arena would keep the bitmaps that it has freed.
+                "MALLOC_ARENA_MAX": "2",
+            },
+            instances=settings.instances,
+            lanes=math.ceil(self.slots / settings.instances),
+            # The engine's own deadline comes first; this one is for a worker that ignores it.
+            page_timeout=settings.page_timeout_s + 60,
+            load_timeout=settings.load_timeout_s,
+            probe=None,
+        )
+
+    async def prepare(self) -> None:
+        await self.pool.load()
+
+    async def read_at(
+        self, endpoint: Endpoint, bitmap: Image, index: int, options: PageOptions
+    ) -> Page:
+        resumes = options.max_continuations
+        request = {
+            "server": server_fields(endpoint),
+            "max_tokens": options.max_tokens or self._settings.max_tokens,
+            "continuations": self._settings.max_continuations if resumes is None else resumes,
+            "by_blocks": options.repair,
+        }
+        result = await self.pool.run(bitmap, request)
+        blocks = [_block(**block) for block in result["blocks"]]
+        return build_page(blocks, bitmap, index, result["facts"])
+
+    def describe(self) -> dict[str, Any]:
+        served = super().describe() | {"instances": self._settings.instances}
+        workers = self._pool.describe() if self._pool else {}
+        if workers.get("state") in ("loading", "failed"):
+            served |= {"state": workers["state"], "error": workers["error"]}
+        return workers | served
+
+    async def close(self) -> None:
+        try:
+            await super().close()
+        finally:
+            if self._pool:
+                await self._pool.close()
+
+
+def _block(label: str, polygon: list[list[float]], html: str, conf: float | None) -> Block:
+    xs, ys = zip(*polygon, strict=True)
+    return Block(label, (min(xs), min(ys), max(xs), max(ys)), html_to_text(html), html, conf)

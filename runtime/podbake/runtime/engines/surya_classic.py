@@ -1,0 +1,45 @@
+"""Classic surya (0.6), which runs its own torch models in each worker."""
+
+from typing import Any
+
+from podbake.runtime.engines.base import PageOptions
+from podbake.runtime.engines.pooled import PooledEngine
+from podbake.runtime.engines.spec import WorkerSpec
+from podbake.runtime.engines.venvs import uses_cuda
+from podbake.runtime.serving.specs import weights_folder, weights_source
+
+
+class ClassicSuryaEngine(PooledEngine):
+    name = "surya"
+
+    @property
+    def instances(self) -> int:
+        return self.context.settings.surya.instances
+
+    def spec(self) -> WorkerSpec:
+        settings, data = self.context.settings.surya, self.context.settings.data
+        venv = self.context.venvs.require(self.name, self.context.settings)
+        on_gpu = uses_cuda(venv) and self.context.governor.card() is not None
+        models = (settings.detection_model, settings.recognition_model)
+        return WorkerSpec(
+            name=self.name,
+            module="surya_classic",
+            venv=venv,
+            config={"folders": [weights_folder(model, data) for model in models]},
+            # It reads these once, as it is imported. Its own batch sizes need over 16 GB of GPU.
+            env={
+                "DETECTOR_MODEL_CHECKPOINT": weights_source(settings.detection_model, data),
+                "RECOGNITION_MODEL_CHECKPOINT": weights_source(settings.recognition_model, data),
+                "TORCH_DEVICE": "cuda" if on_gpu else "cpu",
+                "DETECTOR_BATCH_SIZE": "2",
+                "RECOGNITION_BATCH_SIZE": "16",
+                "TQDM_DISABLE": "1",
+            },
+            instances=self.instances,
+            vram=round(settings.vram_gb * 1e9) if on_gpu else 0,
+            page_timeout=settings.page_timeout_s,
+            load_timeout=settings.load_timeout_s,
+        )
+
+    def page_options(self, options: PageOptions) -> dict[str, Any]:
+        return {"languages": options.lang.split("+") if options.lang else None}

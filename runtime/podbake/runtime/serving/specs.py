@@ -1,0 +1,123 @@
+"""What to serve and how: from settings to a command line."""
+
+import json
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from podbake.runtime.gpu.cards import Card
+from podbake.runtime.settings.models import ServedModelSettings
+
+if TYPE_CHECKING:
+    from podbake.runtime.settings import Settings
+
+# The flags that surya itself starts vLLM with.
+_SURYA_ARGUMENTS = (
+    *("--max-model-len", "18000", "--max-num-batched-tokens", "8192", "--enable-prefix-caching"),
+    *("--mm-processor-kwargs", json.dumps({"min_pixels": 3136, "max_pixels": 6291456})),
+    *("--speculative-config", json.dumps({"method": "mtp", "num_speculative_tokens": 2})),
+)
+# Those of vLLM's recipe for DeepSeek-OCR.
+_DEEPSEEK_ARGUMENTS = (
+    *("--logits-processors", "vllm.model_executor.models.deepseek_ocr:NGramPerReqLogitsProcessor"),
+    *("--no-enable-prefix-caching", "--mm-processor-cache-gb", "0"),
+)
+# Without nvcc, FlashInfer's sampler crashes the start.
+ENVIRONMENT_DEFAULTS = {
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    model: str  # a name on the hub, or a folder
+    name: str  # what requests call it; empty for whatever an external server lists first
+    gpu_share: float = 0.0
+    arguments: tuple[str, ...] = ()
+    url: str = ""  # of an external server
+    key: str = field(default="", repr=False)
+
+
+def spec_for(settings: "Settings", model: str, url: str = "", key: str = "") -> ModelSpec:
+    """One model has one spec, whoever asks for it, so that they share its server."""
+    vllm = settings.vllm
+    is_default = model == vllm.model
+    name = (is_default and vllm.served_name) or model
+    if url:
+        return ModelSpec(model, model, url=url, key=key)
+    if is_default and vllm.server_url:
+        return ModelSpec(model, name, url=vllm.server_url, key=vllm.api_key)
+    share, arguments = vllm.gpu_share, list[str]()
+    recipes = ((settings.surya, _SURYA_ARGUMENTS), (settings.deepseek, _DEEPSEEK_ARGUMENTS))
+    for engine, recipe in recipes:
+        if model == engine.model:
+            share = engine.gpu_share
+            arguments = [
+                *recipe,
+                "--max-num-seqs",
+                str(engine.lanes),
+                *shlex.split(engine.server_args),
+            ]
+    if is_default:
+        if vllm.max_model_len:
+            arguments += ["--max-model-len", str(vllm.max_model_len)]
+        arguments += shlex.split(vllm.server_args)
+    return ModelSpec(model, name, share, tuple(arguments))
+
+
+def engine_spec(settings: "Settings", engine: ServedModelSettings) -> ModelSpec:
+    return spec_for(settings, engine.model, engine.server_url, engine.api_key)
+
+
+def offered_specs(settings: "Settings") -> list[ModelSpec]:
+    """What /v1/chat/completions serves, the default first."""
+    specs = []
+    if settings.vllm.model or settings.vllm.server_url:
+        specs.append(spec_for(settings, settings.vllm.model))
+    if settings.surya.enabled and settings.surya.accept_license:
+        specs.append(engine_spec(settings, settings.surya))
+    if settings.deepseek.enabled and settings.deepseek.server_url:
+        specs.append(engine_spec(settings, settings.deepseek))
+    return list(dict.fromkeys(specs))
+
+
+def is_folder(model: str) -> bool:
+    return model.startswith(("/", ".", "~"))
+
+
+def weights_folder(model: str, data: Path) -> Path:
+    """Where a model's files are looked for before its hub is asked."""
+    if is_folder(model):
+        return Path(model).expanduser().absolute()
+    return data / "models" / model.rpartition("/")[2]
+
+
+def weights_source(model: str, data: Path) -> str:
+    folder = weights_folder(model, data)
+    return str(folder) if is_folder(model) or folder.is_dir() else model
+
+
+def command_line(
+    program: list[str], spec: ModelSpec, weights: str, port: int, card: Card | None
+) -> list[str]:
+    if any("{port}" in word for word in program):
+        return [
+            word.replace("{port}", str(port))
+            .replace("{name}", spec.name)
+            .replace("{model}", weights)
+            for word in program
+        ]
+    before_ampere = card and card.capability and card.capability < (8, 0)
+    # vLLM takes the last of a repeated flag: the user's may tune it, but not move it.
+    return [
+        *program,
+        weights,
+        *("--gpu-memory-utilization", f"{spec.gpu_share:g}"),
+        *(("--dtype", "float16") if before_ampere else ()),
+        *spec.arguments,
+        *("--served-model-name", spec.name, "--host", "127.0.0.1", "--port", str(port)),
+    ]

@@ -1,0 +1,51 @@
+"""Surya 2's tokenizer decodes some accented letters as U+FFFD, though their ids are right."""
+
+import sys
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from podbake.runtime.quality import REPLACEMENT, count_replacements
+from podbake.runtime.workers.protocol import WorkerError
+
+
+class AccentRepair:
+    def __init__(self, tokenizer: str | None, weights: str) -> None:
+        self._weights = weights
+        self._path = tokenizer
+        if tokenizer and self._tokenizer is None:
+            raise WorkerError(
+                f"{tokenizer} is not a tokenizer that can be read",
+                "Point PODBAKE_SURYA_TOKENIZER at the model's tokenizer.json.",
+                "unavailable",
+            )
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        """Looked for at the first lost letter, by when a managed server has downloaded it."""
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from tokenizers import Tokenizer
+
+        name = "tokenizer.json"
+        try:
+            path = self._path or (self._weights if Path(self._weights).is_dir() else None)
+            if path is None:
+                cached = try_to_load_from_cache(self._weights, name)
+                path = cached if isinstance(cached, str) else hf_hub_download(self._weights, name)
+            return Tokenizer.from_file(str(Path(path, name) if Path(path).is_dir() else path))
+        except Exception as error:  # tokenizers raises nothing narrower
+            print(f"No tokenizer, so lost accents are only counted: {error}", file=sys.stderr)
+            return None
+
+    def mend(self, text: str, token_ids: list[int]) -> tuple[str, int]:
+        """The text, repaired only if nothing else changes; and how many letters came back."""
+        if REPLACEMENT not in text or not token_ids or self._tokenizer is None:
+            return text, 0
+        mended = "".join(map(self._piece, token_ids))
+        if mended.encode("ascii", "ignore") != text.encode("ascii", "ignore"):
+            return text, 0
+        return mended, max(0, count_replacements(text) - count_replacements(mended))
+
+    def _piece(self, token_id: int) -> str:
+        piece: str = self._tokenizer.decode([token_id])
+        return self._tokenizer.id_to_token(token_id) if REPLACEMENT in piece else piece
