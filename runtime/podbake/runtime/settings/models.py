@@ -34,7 +34,7 @@ def _api_root(url: str) -> str:
 
 Words = Annotated[str, BeforeValidator(_command_line)]
 ApiRoot = Annotated[str, AfterValidator(_api_root)]
-Share = Annotated[float, Field(default=gt=0, le=1)]
+Share = Annotated[float, Field(gt=0, le=1)]
 
 
 class _Section(BaseModel):
@@ -46,7 +46,9 @@ class ServedModelSettings(_Section):
 
     enabled: bool = Field(default=True, description="Offer this engine.")
     model: str = Field(description="The model's name on Hugging Face, or its folder.")
-    server_url: ApiRoot = Field(default="", description="An external server, in place of a managed vLLM.")
+    server_url: ApiRoot = Field(
+        default="", description="An external server, in place of a managed vLLM."
+    )
     api_key: str = Field(default="", description="That server's key.", repr=False)
     gpu_share: Share = Field(default=0.6, description="The share of the card that its vLLM takes.")
     server_args: Words = Field(default="", description="More arguments for its vLLM.")
@@ -56,20 +58,40 @@ class ServedModelSettings(_Section):
 
 class SuryaSettings(ServedModelSettings):
     model: str = Field(
-        default="datalab-to/surya-ocr-2", description="The model's name on Hugging Face, or its folder."
+        default="datalab-to/surya-ocr-2",
+        description="The model's name on Hugging Face, or its folder.",
     )
-    accept_license: bool = Field(default=False, description="Accept the licence of Surya's weights.")
+    accept_license: bool = Field(
+        default=False, description="Accept the licence of Surya's weights."
+    )
     venv: Path | None = Field(default=None, description="The venv that holds surya-ocr.")
-    auto_build: bool = Field(default=False, description="Build a missing venv at the first request.")
-    instances: int = Field(default=1, ge=1, le=64, description="Worker processes, which share the lanes.")
-    load_timeout_s: float = Field(default=900, gt=0, description="How long a worker may take to load.")
-    dpi: int = Field(default=192, ge=36, le=1200, description="The resolution that PDFs are rendered at.")
-    max_tokens: int = Field(default=0, ge=0, description="The most tokens in a reply; 0 is surya's 12,288.")
-    max_continuations: int = Field(default=8, ge=0, le=64, description="Resumptions of a cut-off page.")
-    max_retries: int = Field(default=1, ge=0, le=3, description="Retries of a request that fails or loops.")
-    repair_accents: bool = Field(default=True, description="Restore U+FFFD from the reply's token ids.")
+    auto_build: bool = Field(
+        default=False, description="Build a missing venv at the first request."
+    )
+    instances: int = Field(
+        default=1, ge=1, le=64, description="Worker processes, which share the lanes."
+    )
+    load_timeout_s: float = Field(
+        default=900, gt=0, description="How long a worker may take to load."
+    )
+    dpi: int = Field(
+        default=192, ge=36, le=1200, description="The resolution that PDFs are rendered at."
+    )
+    max_tokens: int = Field(
+        default=0, ge=0, description="The most tokens in a reply; 0 is surya's 12,288."
+    )
+    max_continuations: int = Field(
+        default=8, ge=0, le=64, description="Resumptions of a cut-off page."
+    )
+    max_retries: int = Field(
+        default=1, ge=0, le=3, description="Retries of a request that fails or loops."
+    )
+    repair_accents: bool = Field(
+        default=True, description="Restore U+FFFD from the reply's token ids."
+    )
     tokenizer: Path | None = Field(
-        default=None, description="tokenizer.json for that repair, if not among the model's files here."
+        default=None,
+        description="tokenizer.json for that repair, if not among the model's files here.",
     )
     detection_model: str = Field(
         default="vikp/surya_det3", description="Classic surya's detector: its name or its folder."
@@ -77,47 +99,74 @@ class SuryaSettings(ServedModelSettings):
     recognition_model: str = Field(
         default="vikp/surya_rec2", description="Classic surya's recogniser: its name or its folder."
     )
-    vram_gb: float = Field(default=2.5, ge=0, description="GPU memory of one worker of classic surya.")
+    vram_gb: float = Field(
+        default=2.5, ge=0, description="GPU memory of one worker of classic surya."
+    )
 
 
 class DeepseekSettings(ServedModelSettings):
     model: str = Field(
-        default="deepseek-ai/DeepSeek-OCR-2", description="The model's name on Hugging Face, or its folder."
+        default="deepseek-ai/DeepSeek-OCR-2",
+        description="The model's name on Hugging Face, or its folder.",
     )
-    dpi: int = Field(default=144, ge=36, le=1200, description="The resolution that PDFs are rendered at.")
+    dpi: int = Field(
+        default=144, ge=36, le=1200, description="The resolution that PDFs are rendered at."
+    )
     max_tokens: int = Field(default=2048, ge=1, description="The most tokens in a reply.")
-    max_continuations: int = Field(default=2, ge=0, le=64, description="Resumptions of a cut-off page.")
-    repair: bool = Field(default=True, description="Read a page that loops again, with the plain prompt.")
+    max_continuations: int = Field(
+        default=2, ge=0, le=64, description="Resumptions of a cut-off page."
+    )
+    repair: bool = Field(
+        default=True, description="Read a page that loops again, with the plain prompt."
+    )
 
 
 class VllmSettings(_Section):
-    model: str = Field(default="", description="The model behind /v1/chat/completions: a name or a folder.")
-    served_name: str = Field(default="", description="The name that clients ask for; by default `model`.")
-    server_url: ApiRoot = Field(default="", description="An external server that serves it instead.")
+    model: str = Field(
+        default="", description="The model behind /v1/chat/completions: a name or a folder."
+    )
+    served_name: str = Field(
+        default="", description="The name that clients ask for; by default `model`."
+    )
+    server_url: ApiRoot = Field(
+        default="", description="An external server that serves it instead."
+    )
     api_key: str = Field(default="", description="That server's key.", repr=False)
     gpu_share: Share = Field(default=0.85, description="The share of the card that its vLLM takes.")
-    max_model_len: int = Field(default=0, ge=0, description="Its context in tokens; 0 is the model's own.")
+    max_model_len: int = Field(
+        default=0, ge=0, description="Its context in tokens; 0 is the model's own."
+    )
     server_args: Words = Field(default="", description="More arguments for its vLLM.")
     preload: bool = Field(default=False, description="Start it at boot, not at the first request.")
     venv: Path | None = Field(default=None, description="The venv that holds vLLM.")
-    auto_build: bool = Field(default=False, description="Build a missing venv at the first request.")
+    auto_build: bool = Field(
+        default=False, description="Build a missing venv at the first request."
+    )
     command: Words = Field(
         default="",
         description="A program to run in place of `vllm serve`. It gets vLLM's arguments, "
         "unless it has {port}; then {port}, {model} and {name} are filled in.",
     )
-    start_timeout_s: float = Field(default=1800, gt=0, description="How long a server may take to load.")
+    start_timeout_s: float = Field(
+        default=1800, gt=0, description="How long a server may take to load."
+    )
 
 
 class GpuSettings(_Section):
-    enabled: bool = Field(default=True, description="Evict engines to make room, and pause when too hot.")
-    reserve_gb: float = Field(default=0.3, ge=0, description="GPU memory that a load must leave free.")
+    enabled: bool = Field(
+        default=True, description="Evict engines to make room, and pause when too hot."
+    )
+    reserve_gb: float = Field(
+        default=0.3, ge=0, description="GPU memory that a load must leave free."
+    )
     pause_at_c: int = Field(default=88, ge=1, description="Pages wait once the card is this hot.")
     resume_at_c: int = Field(default=80, ge=0, description="They go on once it has cooled to this.")
     drain_timeout_s: float = Field(
         default=1800, gt=0, description="How long an eviction waits for the pages in hand."
     )
-    poll_s: float = Field(default=1, gt=0, description="How often the card is read while pages wait.")
+    poll_s: float = Field(
+        default=1, gt=0, description="How often the card is read while pages wait."
+    )
 
     @model_validator(mode="after")
     def _has_hysteresis(self) -> Self:
@@ -140,7 +189,13 @@ _TUNING = ("enabled", "gpu_share", "lanes", "page_timeout_s", "dpi", "max_tokens
 EDITABLE: frozenset[str] = frozenset(
     [f"{name}.{key}" for name in ("surya", "deepseek") for key in (*_TUNING, "max_continuations")]
     + [f"surya.{key}" for key in ("accept_license", "auto_build", "instances", "max_retries")]
-    + ["surya.repair_accents", "deepseek.repair", "gpu.reserve_gb", "gpu.pause_at_c", "gpu.resume_at_c"]
+    + [
+        "surya.repair_accents",
+        "deepseek.repair",
+        "gpu.reserve_gb",
+        "gpu.pause_at_c",
+        "gpu.resume_at_c",
+    ]
 )
 
 
