@@ -12,7 +12,6 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from podbake.images.cache import Cache
 from podbake.images.image import (
     CONFIG_TYPE,
     LAYER_TYPE,
@@ -22,6 +21,7 @@ from podbake.images.image import (
     image_from_blobs,
 )
 from podbake.images.registry.reference import parse_reference
+from podbake.resolver.cache import Cache
 from podbake.resolver.errors import InputError, PodbakeError
 from podbake.resolver.progress import SILENT, Advance, Progress
 
@@ -108,7 +108,7 @@ def _held_layers(client: "DockerClient", image: Image) -> int:
     longest = 0
     for image_id in client.api.images(quiet=True):
         try:
-            held = client.api.inspect_image(str(image_id))["RootFS"].get("Layers") or []
+            held = client.images.get(str(image_id)).attrs["RootFS"].get("Layers") or []
         except NotFound:
             continue
         shared = takewhile(lambda pair: pair[0] == pair[1], zip(wanted, held, strict=False))
@@ -126,8 +126,8 @@ def _send(
     title = f"Loading {len(layers)} of {len(image.layers)} layers into Docker"
     with progress.step(title, sum(layer.size for layer in layers)) as advance:
         try:
-            archive: Any = _archive(image, name, layers, advance)
-            events = client.api.load_image(archive, quiet=True) or ()
+            api: Any = client.api  # its stubs leave this method untyped
+            events = api.load_image(_archive(image, name, layers, advance), quiet=True)
             errors = [event["error"] for event in events if "error" in event]
         except APIError as error:
             errors = [error.explanation]
@@ -191,7 +191,7 @@ def has_image(name: str) -> bool:
         return False
     with closing(client):
         try:
-            client.api.inspect_image(name)
+            client.images.get(name)
         except APIError:
             return False
     return True
@@ -203,7 +203,7 @@ def read_image(name: str, cache: Cache) -> Image:
 
     with _engine() as client:
         try:
-            image_id = client.api.inspect_image(name)["Id"]
+            image_id = client.images.get(name).attrs["Id"]
         except NotFound as error:
             raise InputError(f"Docker has no image {name}", "See `docker images`.") from error
         key = image_id.removeprefix("sha256:")

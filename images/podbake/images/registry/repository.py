@@ -1,0 +1,146 @@
+"""One repository of a registry: authorised requests, and its manifests."""
+
+import json
+from collections.abc import Container, Mapping
+from functools import cached_property
+from urllib.parse import urlsplit
+
+from podbake.images.image import INDEX_TYPE, MANIFEST_TYPE, digest_of
+from podbake.images.registry.auth import Authenticator
+from podbake.images.registry.errors import RegistryError
+from podbake.images.registry.exchange import Body, exchange, raise_if_busy, retrying
+from podbake.images.registry.reference import DOCKER_HUB, Reference, is_loopback
+from podbake.images.registry.transport import Response, Transport, origin_of
+
+_ACCEPT = (
+    f"{MANIFEST_TYPE}, {INDEX_TYPE}, application/vnd.docker.distribution.manifest.v2+json, "
+    "application/vnd.docker.distribution.manifest.list.v2+json"
+)
+MANIFEST_LIMIT = 4 << 20
+
+
+class Repository:
+    """Opens no connection until its first request. Safe to use from several threads."""
+
+    def __init__(self, reference: Reference, actions: str) -> None:
+        self.reference = reference
+        self._scope = f"repository:{reference.repository}:{actions}"
+        self._transport = Transport(reference.registry)
+        self._auth = Authenticator(reference.registry, self._transport)
+
+    @cached_property
+    def _root(self) -> str:
+        registry = self.reference.registry
+        if registry == DOCKER_HUB:
+            return "https://registry-1.docker.io/v2/"
+        if is_loopback(self._transport.host):
+            try:
+                with self._transport.send("GET", f"http://{registry}/v2/", {}) as response:
+                    if response.status in (200, 401):
+                        return response.url
+            except RegistryError:
+                pass  # how some servers that want TLS say so
+        return f"https://{registry}/v2/"
+
+    def url(self, path: str) -> str:
+        return f"{self._root}{self.reference.repository}/{path}"
+
+    def request(
+        self,
+        method: str,
+        url: str,
+        expect: Container[int],
+        headers: Mapping[str, str] | None = None,
+        body: Body = tuple,
+        *,
+        also_reading: str | None = None,
+    ) -> Response:
+        """One try, logging in as needed. Any status but those expected is an error."""
+        home = origin_of(self._root)
+        scopes = (self._scope, *([f"repository:{also_reading}:pull"] if also_reading else []))
+        # The first refusal brings the challenge; the second may be of a token that just expired.
+        for tries_left in (2, 1, 0):
+            login = self._auth.header(scopes)
+            response = exchange(
+                self._transport, method, url, headers or {}, body, home=home, authorization=login
+            )
+            if response.status in expect:
+                return response
+            with response:
+                raise_if_busy(response)
+                # A host that was redirected to may not ask for the password, nor say where it goes.
+                if response.status != 401 or origin_of(response.url) != home or not tries_left:
+                    raise self._refusal(method, response)
+                self._auth.refused(response, login, scopes)
+        raise AssertionError("the last try returns or raises")
+
+    def _refusal(self, method: str, response: Response) -> RegistryError:
+        try:
+            errors = json.loads(response.read(1 << 16))["errors"]
+            codes = tuple(str(error.get("code")) for error in errors)
+            words = self._auth.redact(f": {errors[0].get('message') or codes[0]}")
+        except (ValueError, LookupError, TypeError, AttributeError, RegistryError):
+            codes, words = (), ""
+        words = "".join(filter(str.isprintable, words))[:300]
+        # Without the query, which may be signed.
+        where = f"{origin_of(response.url)}{self._auth.redact(urlsplit(response.url).path)}"
+        if response.status in (401, 403):
+            hint = self._auth.hint()
+        elif "DIGEST_INVALID" in codes:
+            hint = (
+                "A layer does not have the digest that it is listed under. Build the image again."
+            )
+        else:
+            hint = "Check the name; some registries want a repository created before a push."
+        return RegistryError(
+            f"{self.reference.name}: HTTP {response.status}{words} ({method} {where})",
+            hint,
+            status=response.status,
+            codes=codes,
+        )
+
+    def get_manifest(self, version: str) -> bytes | None:
+        """The verified manifest or index under a tag or a digest; None if there is none."""
+
+        def attempt() -> bytes | None:
+            url = self.url(f"manifests/{version}")
+            with self.request("GET", url, (200, 404), {"Accept": _ACCEPT}) as response:
+                if response.status == 404:
+                    return None
+                content = response.read_all(MANIFEST_LIMIT)
+            stated = version if ":" in version else response.headers["Docker-Content-Digest"]
+            # The digest of a signed schema 1 manifest is not that of its bytes.
+            signed = ":" not in version and "+prettyjws" in response.headers.get_content_type()
+            if stated and stated.startswith("sha256:") and not signed:
+                self.require_digest("a manifest", stated, digest_of(content))
+            return content
+
+        return retrying(attempt)
+
+    def put_manifest(self, version: str, content: bytes, media_type: str) -> Response:
+        """Gives the closed answer, for its headers."""
+
+        def attempt() -> Response:
+            url = self.url(f"manifests/{version}")
+            headers = {"Content-Type": media_type, "Content-Length": str(len(content))}
+            with self.request("PUT", url, (200, 201, 202), headers, lambda: [content]) as response:
+                return response
+
+        response = retrying(attempt)
+        if (stored := response.headers.get("Docker-Content-Digest", "")).startswith("sha256:"):
+            self.require_digest("the manifest that it stored", digest_of(content), stored)
+        return response
+
+    def has_blob(self, digest: str) -> bool:
+        def attempt() -> bool:
+            with self.request("HEAD", self.url(f"blobs/{digest}"), (200, 404)) as response:
+                return response.status == 200
+
+        return retrying(attempt)
+
+    def require_digest(self, what: str, expected: str, actual: str) -> None:
+        if actual != expected:
+            raise RegistryError(
+                f"{self.reference.name}: {what} should be {expected} but is {actual}",
+                "The registry, or something on the way to it, damages what it holds.",
+            )
