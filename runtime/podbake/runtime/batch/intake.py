@@ -1,0 +1,126 @@
+"""Bringing the catalog in line with the input folder."""
+
+import asyncio
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from podbake.resolver.errors import InputError
+from podbake.runtime.batch.catalog import Catalog, Source
+from podbake.runtime.batch.folder import OutputFolder
+from podbake.runtime.batch.publish import remove_outputs
+from podbake.runtime.batch.queue import WorkQueue
+from podbake.runtime.batch.scan import Found, find_files, printable
+from podbake.runtime.errors import BadRequest
+from podbake.runtime.pages import Rasteriser
+
+_NAMED = 3
+
+
+def root_of(source: Path) -> Path:
+    return source.resolve() if source.is_dir() else source.absolute().parent.resolve()
+
+
+def require_documents(source: Path, folder: OutputFolder) -> None:
+    if not source.exists():
+        raise InputError(f"{source}: no such file or folder", "Name a folder of PDFs and scans.")
+    if not any(found.is_document for found in find_files(source, folder.parts)):
+        raise InputError(f"{source}: holds no PDF or image", "Name a folder of PDFs and scans.")
+
+
+class Intake:
+    def __init__(
+        self,
+        source: Path,
+        folder: OutputFolder,
+        catalog: Catalog,
+        queue: WorkQueue,
+        rasteriser: Rasteriser,
+        note: Callable[[str], None],
+    ) -> None:
+        self._source = source
+        self._root = root_of(source)
+        self._folder = folder
+        self._catalog = catalog
+        self._queue = queue
+        self._rasteriser = rasteriser
+        self._note = note
+
+    async def review_known(self, *, retry_failed: bool) -> None:
+        """Before any work is handed out, so that none is of a file that has since changed."""
+        if self._catalog.is_empty():
+            return
+        for found in self._files():
+            if found.is_document and (known := self._catalog.named(found.name)):
+                await self._review(known, found, retry_failed)
+            await asyncio.sleep(0)
+        for source in self._catalog.drop_vanished():
+            remove_outputs(self._folder, source)
+        if missing := self._catalog.mark_missing():
+            self._note(f"no longer in the input, but their outputs are kept: {missing} file(s)")
+
+    async def admit_new(self, on_found: Callable[[], None], on_queued: Callable[[], None]) -> None:
+        skipped, names = 0, []
+        for found in self._files():
+            if not found.is_document:
+                skipped += 1
+                names = [*names, printable(found.name)][:_NAMED]
+            elif self._catalog.named(found.name) is None:
+                on_found()
+                await self._admit(found, *await self._digest(found))
+                on_queued()
+            await asyncio.sleep(0)
+        if skipped:
+            more = f" and {skipped - _NAMED} more" if skipped > _NAMED else ""
+            self._note(f"left out, as neither PDFs nor images: {', '.join(names)}{more}")
+
+    def _files(self) -> Iterator[Found]:
+        return find_files(self._source, self._folder.parts)
+
+    async def _review(self, known: Source, found: Found, retry_failed: bool) -> None:
+        untouched = (known.size, known.mtime_ns) == (found.size, found.mtime_ns)
+        untouched &= known.root == self._catalog.root and not known.missing
+        digest, error = known.sha256, None
+        if not (untouched and digest):
+            digest, error = await self._digest(found)
+        if error and known.pages:
+            self._note(f"{printable(found.name)}: {error}; what was read from it is kept")
+        elif digest and digest == known.sha256 and not (known.refusal and retry_failed):
+            outputs = self._folder.markdown(known.stem), self._folder.metrics(known.stem)
+            self._catalog.keep(known, found, rewrite=not all(map(Path.exists, outputs)))
+            if not untouched and known.state != "done":
+                self._queue.reopen_failed(known.id)
+        elif known.root != self._catalog.root and known.pages:
+            raise InputError(
+                f"{self._folder.root}: holds the text of another {printable(found.name)},"
+                f" from {printable(known.root)}",
+                "Name another output folder for this input.",
+            )
+        else:
+            remove_outputs(self._folder, known)
+            await self._admit(found, digest, error)
+
+    async def _digest(self, found: Found) -> tuple[str | None, str | None]:
+        """The file's hash, or why it has none."""
+        if found.error:
+            return None, found.error
+        try:
+            return await asyncio.to_thread(_sha256, self._root / os.fsdecode(found.name)), None
+        except OSError as error:
+            return None, f"cannot open it: {error.strerror}"
+
+    async def _admit(self, found: Found, digest: str | None, refusal: str | None) -> None:
+        pages = 0
+        if refusal is None:
+            try:
+                pages = await self._rasteriser.count(self._root / os.fsdecode(found.name))
+                refusal = None if pages else "It has no pages"
+            except BadRequest as error:
+                refusal = error.detail
+        self._catalog.admit(found, digest, pages, refusal)
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

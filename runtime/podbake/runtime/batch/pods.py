@@ -1,0 +1,93 @@
+"""A running pod as a worker: the driver splits the pages off, and the pod reads them."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from dataclasses import replace
+
+from podbake.runtime.batch.execute import ReadingTrade, execute, to_reading
+from podbake.runtime.batch.messages import Brief, Emit, Lost, Ready, Recipe, Task
+from podbake.runtime.batch.readings import Reading, failed_reading
+from podbake.runtime.client import PodClient
+from podbake.runtime.errors import BadRequest, Busy, OcrError, TooLarge, Unavailable
+from podbake.runtime.outcomes import ReadOptions, outcomes_of
+from podbake.runtime.pages import Rasteriser, Source
+from podbake.runtime.results import Document
+
+
+async def pod_life(
+    url: str,
+    token: str | None,
+    brief: Brief,
+    slots: int | None,
+    rasteriser: Rasteriser,
+    tasks: asyncio.Queue[Task],
+    emit: Emit,
+) -> Lost:
+    async with PodClient(url, token) as client:
+        pod = _Pod(client, brief.recipe, slots, rasteriser)
+        await execute(ReadingTrade(pod), brief.beat_seconds, tasks, emit)
+
+
+class _Pod:
+    def __init__(
+        self, client: PodClient, recipe: Recipe, slots: int | None, rasteriser: Rasteriser
+    ) -> None:
+        self._client = client
+        self._options = ReadOptions(**recipe.model_dump(), detect="off")
+        self._slots = slots
+        self._turns = asyncio.Semaphore(1)
+        self._engine: str | None = None
+        self._ready: Ready | None = None
+        self._rasteriser = rasteriser
+
+    async def alive(self) -> bool:
+        return await self._client.healthy()
+
+    async def describe(self) -> Ready:
+        if self._ready is None:
+            slots = self._slots or await self._pod_slots()
+            self._turns = asyncio.Semaphore(slots)
+            facts = {"engine": self._engine, "pod": self._client.url.rpartition("@")[2]}
+            self._ready = Ready(slots=slots, facts=facts)
+        return self._ready
+
+    async def _pod_slots(self) -> int:
+        """What the pod's engine reads at once, and two more on their way."""
+        engine = (await self._client.engines()).get("engines", {}).get(self._engine, {})
+        return int(engine.get("instances") or 1) * int(engine.get("lanes") or 1) + 2
+
+    async def readings(
+        self, source: Source, pages: list[int], *, repair: bool
+    ) -> AsyncGenerator[Reading, None]:
+        running = [asyncio.create_task(self._read(source, index, repair)) for index in pages]
+        try:
+            for reading in asyncio.as_completed(running):
+                yield await reading
+        finally:
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+
+    async def _read(self, source: Source, index: int, repair: bool) -> Reading:
+        async with self._turns:
+            started = time.monotonic()
+            try:
+                page = await self._rasteriser.split(source, index)
+                document = await self._send(page, replace(self._options, repair=repair))
+            except OcrError as error:
+                if isinstance(error, BadRequest | Unavailable) and not isinstance(error, TooLarge):
+                    raise
+                return failed_reading(index, error.detail)
+        self._engine = document.engine
+        outcome = outcomes_of(document, index)[0]
+        outcome.read_s = time.monotonic() - started
+        return to_reading(outcome, document.engine)
+
+    async def _send(self, page: bytes, options: ReadOptions) -> Document:
+        while True:
+            try:
+                # Polled, since a proxy may cut a request that lasts as long as a hard page does.
+                return await self._client.read(page, options, poll=True)
+            except Busy as error:
+                await asyncio.sleep(min(error.retry_after or 1, 30))
