@@ -1,1 +1,15 @@
+"""Rules over a built image, and their reports."""
 
+from podbake.checks.report import Finding, Report, Result, Status
+from podbake.checks.suite import CHECKS, check_together, chosen_checks, run_checks
+
+__all__ = [
+    "CHECKS",
+    "Finding",
+    "Report",
+    "Result",
+    "Status",
+    "check_together",
+    "chosen_checks",
+    "run_checks",
+]

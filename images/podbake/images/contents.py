@@ -188,6 +188,18 @@ def read_layer(layer: Layer) -> Iterator[tuple[Entry, Readable]]:
             raise refusal(layer.digest, str(error)) from error
 
 
+def verify_blob(layer: Layer) -> None:
+    """Refuse a layer whose stored bytes are not its digest, without unpacking it."""
+    with layer.open() as blob:
+        stored = _Hashed(blob, layer.size, f"it is larger than its stated {layer.size} bytes")
+        try:
+            while stored.read(CHUNK):
+                pass
+            stored.expect(layer.digest, "its digest")
+        except ValueError as error:
+            raise refusal(layer.digest, str(error)) from error
+
+
 def read_files(layer: Layer, paths: Collection[str]) -> dict[str, bytes]:
     """Those of these small regular files that the layer holds."""
     found = {}

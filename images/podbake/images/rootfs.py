@@ -43,7 +43,7 @@ def held_rootfs(
         with cache.lock("unpacking", shared=True), cache.lock(f"merge-{root.name}"):
             merged = not _is_sound(root / "tree", cache.recall("root-stamps", root.name))
             if merged:
-                missing = [layer for layer in layers if not _is_unpacked(layer, cache)]
+                missing = [layer for layer in layers if not is_unpacked(layer, cache)]
                 each_layer(unpack, missing, cache, progress, "Unpacking layers")
                 cache.remember("root-layers", root.name, keys)
                 _merge(layers, root, cache)
@@ -57,7 +57,7 @@ def unpack(layer: Layer, cache: Cache, visit: Visitor | None = None) -> None:
     """Store a layer's files. `visit` sees each entry, and each stored file opened, on the way."""
     key = _key(layer)
     with cache.lock("unpacking", shared=True), cache.lock(f"unpack-{key}"):
-        if not visit and _is_unpacked(layer, cache):
+        if not visit and is_unpacked(layer, cache):
             return
         with cache.scratch() as scratch:
             (folder := scratch / "layer").mkdir()
@@ -113,7 +113,7 @@ def _is_sound(folder: Path, stamps: dict[str, list[int]] | None) -> bool:
         return False
 
 
-def _is_unpacked(layer: Layer, cache: Cache) -> bool:
+def is_unpacked(layer: Layer, cache: Cache) -> bool:
     record = cache.recall("unpacked", _key(layer))
     return bool(record) and _is_sound(_folder(cache, "layers") / _key(layer), record["stamps"])
 

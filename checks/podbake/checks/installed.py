@@ -1,0 +1,62 @@
+"""The packages that a venv's own files say it holds."""
+
+import csv
+import posixpath
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.utils import canonicalize_name
+
+from podbake.checks.files import Files
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str
+    info: str  # its .dist-info folder
+    record: dict[str, str] | None  # absolute path -> "sha256=...", or "" for no hash
+
+
+@dataclass(frozen=True)
+class InstalledVenv:
+    path: str
+    site_packages: str
+    packages: tuple[Package, ...]
+
+    @cached_property
+    def owners(self) -> dict[str, tuple[Package, ...]]:
+        owners: dict[str, tuple[Package, ...]] = {}
+        for package in self.packages:
+            alone = (package,)
+            for path in package.record or ():
+                owners[path] = owners[path] + alone if path in owners else alone
+        return owners
+
+
+def read_venv(files: Files, path: str, python: str) -> InstalledVenv:
+    site = f"{path}/lib/python{python}/site-packages"
+    infos = [child for child in files.tree.children(site) if child.endswith(".dist-info")]
+    return InstalledVenv(path, site, tuple(_package(files, site, info) for info in infos))
+
+
+def _package(files: Files, site: str, info: str) -> Package:
+    metadata = files.text(f"{info}/METADATA") or ""
+    fields = dict(re.findall(r"^(name|version): *(\S+)", metadata.lower(), re.MULTILINE)[::-1])
+    name = fields.get("name") or posixpath.basename(info).partition("-")[0]
+    record = _record(files.text(f"{info}/RECORD"), site)
+    return Package(canonicalize_name(name), fields.get("version", "?"), info, record)
+
+
+def _record(text: str | None, site: str) -> dict[str, str] | None:
+    if text is None:
+        return None
+    try:
+        return {
+            posixpath.normpath(posixpath.join(site, row[0])): row[1].rstrip("=")
+            for row in csv.reader(text.split("\n"))
+            if row
+        }
+    except (csv.Error, IndexError):
+        return None

@@ -1,0 +1,86 @@
+"""What checks found."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+REPORT_VERSION = 1
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    NOT_RUN = "not run"
+
+
+class Finding(NamedTuple):
+    message: str  # names the place, and never a secret's value
+    path: str | None = None  # what a waiver's `path` is matched against
+    library: str | None = None
+
+
+class Verdict(NamedTuple):
+    """What a rule returns, before waivers."""
+
+    summary: str  # what was examined
+    findings: Sequence[Finding] = ()
+    hint: str = ""
+
+
+@dataclass(frozen=True)
+class Result:
+    check: str
+    status: Status
+    summary: str
+    findings: tuple[Finding, ...] = ()
+    waived: tuple[Finding, ...] = ()
+    hint: str = ""
+    cached: bool = False
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "check": self.check,
+            "status": self.status.value,
+            "summary": self.summary,
+            "findings": [finding._asdict() for finding in self.findings],
+            "waived": [finding._asdict() for finding in self.waived],
+            "hint": self.hint,
+            "cached": self.cached,
+        }
+
+
+@dataclass(frozen=True)
+class Report:
+    """The results for one image, or for what several have in common."""
+
+    name: str
+    results: tuple[Result, ...]
+    image: str | None = None
+    digest: str | None = None
+    left_out: tuple[str, ...] = ()  # what `static` skipped
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.results) and all(each.status is Status.PASSED for each in self.results)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "image": self.image,
+            "digest": self.digest,
+            "passed": self.passed,
+            "left_out": list(self.left_out),
+            "checks": [result.as_json() for result in self.results],
+        }
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """A name from an image may hold anything; a terminal or an XML parser must get only text."""
+    unsafe = "[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
+    return re.sub(unsafe, lambda match: match[0].encode("unicode_escape").decode(), text)

@@ -1,0 +1,147 @@
+"""Every shared library that a file needs is in the image, where the loader will find it."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from podbake.checks.files import Files
+from podbake.checks.installed import InstalledVenv
+from podbake.checks.report import Finding, Verdict, counted
+from podbake.checks.scan.elf import Elf
+from podbake.checks.subject import Subject
+from podbake.resolver.manifest import WheelRecord
+
+# The container toolkit mounts these from the host.
+_DRIVER = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[\w-]+)\.so(\.[\d.]+)?")
+_SYSTEM = ("/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib64", "/usr/lib64")
+
+
+def check(subject: Subject) -> Verdict:
+    loader = _Loader(subject.files, _system_folders(subject))
+    missing = {path: names for path in loader.elves if (names := loader.unresolved(path))}
+    for name, venv in subject.venvs.items():
+        preloaded = _Preloaded(loader, venv, subject.manifest.venvs[name].wheels)
+        for path in missing.keys() & venv.owners.keys():
+            missing[path] = [each for each in missing[path] if not preloaded.offers(each, path)]
+    findings = [
+        Finding(f"{path} needs {name}", path, name)
+        for path, names in missing.items()
+        for name in names
+    ]
+    findings += [
+        Finding(f"{path} is a damaged ELF file", path)
+        for path, elf in loader.elves.items()
+        if elf.damaged
+    ]
+    return Verdict(
+        f"the needs of {counted(len(loader.elves), 'ELF file')}",
+        findings,
+        "Add the library's Debian package to `packages`; `prune` or waive an unused plugin.",
+    )
+
+
+def _system_folders(subject: Subject) -> list[str]:
+    files = subject.files
+    env = (subject.image.config.get("config") or {}).get("Env") or ()
+    folders = [
+        folder
+        for pair in env
+        if pair.startswith("LD_LIBRARY_PATH=")
+        for folder in pair.partition("=")[2].split(":")
+    ]
+    for path in ("/etc/ld.so.conf", *files.tree.children("/etc/ld.so.conf.d")):
+        folders += [line.strip() for line in (files.text(path) or "").splitlines()]
+    return [each for each in (*folders, *_SYSTEM, "/lib", "/usr/lib") if each.startswith("/")]
+
+
+class _Loader:
+    """ld.so's search, over the merged tree."""
+
+    def __init__(self, files: Files, system: Sequence[str]) -> None:
+        self.files = files
+        self.elves: dict[str, Elf] = {
+            path: elf
+            for path, node in files.tree.nodes.items()
+            if node.entry.kind == "file"
+            and (elf := files.layers[node.layer].elves.get(node.number))
+        }
+        self._system = [folder for folder in map(files.tree.resolve, system) if folder]
+        self.found: dict[str, dict[str, str]] = {path: {} for path in self.elves}
+        self._inherited: dict[str, list[str]] = defaultdict(list)
+        pending = sorted(self.elves)
+        while pending:
+            pending += self._link(pending.pop())
+
+    def _link(self, path: str) -> Iterator[str]:
+        """Find a file's libraries, and yield those that now inherit new folders from it."""
+        elf = self.elves[path]
+        own = [self._expand(folder, path) for folder in elf.search]
+        passed_on = [*(own if elf.inherited else ()), *self._inherited[path]]
+        folders = [*(passed_on if elf.inherited else own), *self._system]
+        for name in elf.needed:
+            places = [self._expand(name, path)] if "/" in name else [f"{f}/{name}" for f in folders]
+            resolved = (self.files.tree.resolve(each) for each in places if each.startswith("/"))
+            if library := next((each for each in resolved if each in self.elves), None):
+                self.found[path][name] = library
+                # What a system library needs must not depend on who happens to load it.
+                if posixpath.dirname(library) not in self._system:
+                    known = self._inherited[library]
+                    if new := [each for each in dict.fromkeys(passed_on) if each not in known]:
+                        known += new
+                        yield library
+
+    @staticmethod
+    def _expand(text: str, path: str) -> str:
+        origin = posixpath.dirname(path)
+        return text.replace("${ORIGIN}", origin).replace("$ORIGIN", origin)
+
+    def unresolved(self, path: str) -> list[str]:
+        elf = self.elves[path]
+        names = [name for name in elf.needed if name not in self.found[path]]
+        if elf.interpreter and not self.files.tree.find(elf.interpreter):
+            names.append(elf.interpreter)
+        return [name for name in names if not _DRIVER.fullmatch(name)]
+
+
+class _Preloaded:
+    """Libraries that are in the process already when a package's extension is loaded.
+
+    The loader reuses them by name. They come from the package or from what it requires: linked
+    by another of their files (as torch's are for torchvision), or opened by their Python code.
+    """
+
+    def __init__(self, loader: _Loader, venv: InstalledVenv, wheels: Sequence[WheelRecord]) -> None:
+        self._venv, self._elves = venv, loader.elves
+        self._requires: dict[str, set[str]] = defaultdict(set)
+        for wheel in wheels:
+            for parent in wheel.required_by:
+                self._requires[parent].add(wheel.name)
+        self._linked: dict[str, set[str]] = defaultdict(set)
+        self._shipped: dict[str, set[str]] = defaultdict(set)
+        for path in loader.elves.keys() & venv.owners.keys():
+            for owner in venv.owners[path]:
+                self._linked[owner.name].update(loader.found[path])
+                self._shipped[owner.name].add(loader.elves[path].soname or posixpath.basename(path))
+        layers, nodes = loader.files.layers, loader.files.tree.nodes
+        scripts = {(at, number) for at, layer in enumerate(layers) for number in layer.loaders}
+        self._opening = {
+            owners[0].name
+            for path, owners in venv.owners.items()
+            if path.endswith(".py") and path in nodes and nodes[path][1:] in scripts
+        }
+
+    def _with_requirements(self, package: str) -> set[str]:
+        family = [package]
+        for member in family:
+            family += self._requires[member].difference(family)
+        return set(family)
+
+    def offers(self, library: str, path: str) -> bool:
+        if self._elves[path].interpreter and ".so" not in posixpath.basename(path):
+            return False  # a program starts in a process of its own
+        family = self._with_requirements(self._venv.owners[path][0].name)
+        opened = {name for each in family & self._opening for name in self._with_requirements(each)}
+        return any(library in self._linked[name] for name in family) or any(
+            library in self._shipped[name] for name in opened
+        )

@@ -1,0 +1,36 @@
+"""podbake sbom"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from podbake.cli.console import new_app, print_json
+from podbake.cli.holdings import Source
+from podbake.images.explain.sbom import sbom
+from podbake.images.sources import open_image
+from podbake.resolver.cache import Cache
+from podbake.resolver.files import write_atomic
+
+app = new_app()
+
+
+@app.command("sbom")
+def command(
+    source: Source,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the bytes that a push attaches.")
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print it even with --out. It is always JSON.")
+    ] = False,
+) -> None:
+    """Print an image's CycloneDX bill of materials."""
+    cache = Cache.default()
+    with cache.lock("use", shared=True):
+        document = sbom(open_image(source, cache), cache)
+    if out:
+        write_atomic(out, document)
+    if as_json or not out:
+        print_json(json.loads(document))

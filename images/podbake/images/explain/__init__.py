@@ -1,0 +1,1 @@
+"""What an image holds, why, and how it differs from another."""

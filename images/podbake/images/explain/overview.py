@@ -1,0 +1,89 @@
+"""An image at a glance: its venvs, layers and packages."""
+
+from dataclasses import dataclass
+
+from podbake.images.contents import read_manifest
+from podbake.images.explain.chains import chain_to
+from podbake.images.explain.holdings import held_in
+from podbake.images.image import CONTENT_ANNOTATION, Image
+
+
+@dataclass(frozen=True)
+class VenvSummary:
+    name: str
+    baked: bool
+    packages: int
+    size: int
+
+
+@dataclass(frozen=True)
+class LayerSummary:
+    digest: str
+    size: int  # as stored
+    content: str
+
+
+@dataclass(frozen=True)
+class PackageSummary:
+    name: str
+    version: str
+    size: int
+    venvs: list[str]  # all that share this one stored copy
+    chain: list[str]
+    licence: str
+
+
+@dataclass(frozen=True)
+class Overview:
+    profile: str
+    image: str
+    digest: str
+    base: str
+    base_size: int
+    stored_size: int
+    unpacked_size: int  # the base, and each stored copy of a package
+    venvs: list[VenvSummary]
+    layers: list[LayerSummary]
+    packages: list[PackageSummary]  # the largest first
+
+
+def overview(image: Image) -> Overview:
+    manifest = read_manifest(image)
+    copies: dict[tuple[str, str], PackageSummary] = {}
+    for name, venv in manifest.venvs.items():
+        for wheel in venv.wheels:
+            known = copies.get((wheel.sha256, wheel.layer))
+            copies[wheel.sha256, wheel.layer] = PackageSummary(
+                wheel.name,
+                wheel.version,
+                max(wheel.size, known.size) if known else wheel.size,
+                [*known.venvs, name] if known else [name],
+                known.chain if known else chain_to(venv.wheels, wheel.name),
+                wheel.licence,
+            )
+    packages = sorted(copies.values(), key=lambda package: (-package.size, package.name))
+    # An image read back from Docker has lost its annotations.
+    unnamed = dict.fromkeys(range(len(manifest.base.layers)), "base")
+    unnamed[len(image.layers) - 1] = "top"
+    return Overview(
+        profile=manifest.profile,
+        image=image.origin,
+        digest=image.digest,
+        base=manifest.base.source,
+        base_size=manifest.base.size,
+        stored_size=image.size,
+        unpacked_size=manifest.base.size + sum(package.size for package in packages),
+        venvs=[
+            VenvSummary(name, venv.baked, len(held_in(image, venv)), venv.size)
+            for name, venv in manifest.venvs.items()
+        ],
+        layers=[
+            LayerSummary(
+                layer.digest,
+                layer.size,
+                str(layer.annotations.get(CONTENT_ANNOTATION) or unnamed.get(number, "")),
+            )
+            for number, layer in enumerate(image.layers)
+        ],
+        packages=packages,
+    )
