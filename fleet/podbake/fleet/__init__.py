@@ -1,1 +1,1 @@
-
+"""A warm floor of pods behind one address. `operations` holds up, status and down."""

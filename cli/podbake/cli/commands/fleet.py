@@ -1,0 +1,158 @@
+import os
+from typing import Annotated, Any
+
+import typer
+
+from podbake.cli.console import TerminalProgress, new_app, print_json, print_table
+from podbake.resolver.errors import InputError
+
+app = new_app()
+app.info.help = "Keep a warm floor of pods behind one address."
+
+Name = Annotated[str, typer.Option(help="The fleet's name.", callback=lambda name: name.lower())]
+
+
+def _option(text: str, metavar: str, default: str = "") -> Any:
+    return typer.Option(help=text + (default and f"  [default: {default}]"), metavar=metavar)
+
+
+@app.command()
+def up(
+    image: Annotated[str | None, _option("An image in Docker or in a registry.", "REF")] = None,
+    min_pods: Annotated[int | None, _option("The floor.", "N", "1")] = None,
+    max_pods: Annotated[int | None, _option("The most pods at once.", "N", "the floor")] = None,
+    keep_warm: Annotated[int | None, _option("A floor while pages keep coming.", "N", "0")] = None,
+    keep_warm_for: Annotated[
+        str | None, _option("How long that lasts after the last page.", "TIME", "30m")
+    ] = None,
+    parallel_boots: Annotated[int | None, _option("The most boots at once.", "N", "8")] = None,
+    boot_timeout: Annotated[
+        str | None, _option("A pod that is not ready by then is terminated.", "TIME", "15m")
+    ] = None,
+    idle_timeout: Annotated[
+        str | None, _option("A pod above the target goes when idle this long.", "TIME", "5m")
+    ] = None,
+    pages_per_pod: Annotated[
+        int | None, _option("Pages in flight on a pod.", "N", "32 with vLLM, else 4")
+    ] = None,
+    provider: Annotated[str | None, _option("docker or runpod.", "NAME", "docker")] = None,
+    network: Annotated[
+        str | None, _option("Docker's network, such as host.", "NAME", "bridge")
+    ] = None,
+    gpu: Annotated[
+        list[str] | None, _option("Docker: a card, or all. RunPod: a type. Repeatable.", "GPU")
+    ] = None,
+    volume: Annotated[list[str] | None, _option("A mount. Repeatable.", "SOURCE:/PATH")] = None,
+    env: Annotated[
+        list[str] | None, _option("A pod's variable; NAME alone copies ours.", "NAME[=VALUE]")
+    ] = None,
+    option: Annotated[
+        list[str] | None, _option("RunPod: cloud, disk, registry, data-centers.", "KEY=VALUE")
+    ] = None,
+    host: Annotated[str | None, _option("The gateway's address.", "ADDRESS", "127.0.0.1")] = None,
+    port: Annotated[int | None, _option("The gateway's port.", "N", "8000")] = None,
+    name: Name = "default",
+) -> None:
+    """Fill the floor and serve the gateway, until stopped.
+
+    Stopping this leaves the pods running. Run it again to adopt them: options left out keep
+    their values. Only `podbake fleet down` ends the pods.
+    """
+    given = {key: value for key, value in locals().items() if value not in (None, [])}
+    from podbake.fleet import operations
+
+    del given["name"]
+    listen_on: dict[str, Any] = {key: given.pop(key) for key in ("host", "port") if key in given}
+    if env:
+        given["env"] = dict(map(_variable, env))
+    if option:
+        given["option"] = dict(pair.partition("=")[::2] for pair in option)
+    progress = TerminalProgress()
+    operations.up(name, given, listen_on, progress)
+    if pods := operations.status(name)["pods"]:
+        command = "podbake fleet down" + ("" if name == "default" else f" --name {name}")
+        progress.note(f"Pods still running: {len(pods)}. `{command}` ends them.")
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, has_value, value = text.partition("=")
+    if not name.isidentifier():
+        raise InputError(f'--env: "{name}" is not a variable\'s name', "Give NAME=VALUE.")
+    if not has_value and name not in os.environ:
+        raise InputError(f"--env {name}: it is not set here", f"Export it, or give {name}=VALUE.")
+    return name, value if has_value else os.environ[name]
+
+
+@app.command()
+def status(
+    name: Name = "default",
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show each pod's state, age, load and cost."""
+    from podbake.fleet import operations
+
+    report = operations.status(name)
+    if as_json:
+        return print_json(report)
+    print(
+        f"{report['image']} on {report['provider']}: {report['ready']} ready, "
+        f"target {report['target']} ({report['target_reason']}), at most {report['max_pods']}"
+    )
+    print(f"Gateway: {', '.join(report['gateways']) or 'none; no controller is running'}")
+    print(
+        f"Queued pages: {report['queued_pages']}. "
+        f"Cost: ${report['hourly_cost']:.2f} an hour, ${report['cost']:.2f} so far"
+    )
+    if report["pods"]:
+        print()
+        rows = [_row(pod, report["pages_per_pod"]) for pod in report["pods"]]
+        print_table(("POD", "STATE", "AGE", "LOAD", "$/HOUR", "COST"), rows, right=4)
+    if remarks := _remarks(report):
+        print("", *remarks, sep="\n")
+    return None
+
+
+def _row(pod: dict[str, Any], slots: int) -> tuple[str, ...]:
+    state = pod["state"] + (" (orphan)" if pod["orphan"] else "")
+    costs = f"{pod['hourly_cost']:.2f}", f"{pod['cost']:.2f}"
+    return pod["name"], state, _duration(pod["age_s"]), f"{pod['load']}/{slots}", *costs
+
+
+def _remarks(report: dict[str, Any]) -> list[str]:
+    lines = [f"{pod['name']}: {pod['fault']}" for pod in report["pods"] if pod["fault"]]
+    lines += [
+        f"Lease {lease['name']}: {lease['pods']} pods for {_duration(lease['expires_in_s'])} more"
+        for lease in report["leases"]
+    ]
+    lines += [
+        f"Lost {pod['name']} {_duration(pod['ago_s'])} ago: {pod['fault']}"
+        for pod in report["lost_pods"]
+    ]
+    if paused := report["renting_paused"]:
+        wait = paused["retry_in_s"]
+        until = "until the next `up`" if wait is None else f"for {_duration(wait)}"
+        lines.append(f"Renting is paused {until}: {paused['reason']}")
+    if report["listing_fault"]:
+        lines.append(f"The provider's listing fails: {report['listing_fault']}")
+    # A fault can quote a pod's log, which is not to drive the terminal.
+    return ["".join(c if c.isprintable() else " " for c in line) for line in lines]
+
+
+def _duration(seconds: float) -> str:
+    minutes, rest = divmod(max(int(seconds), 0), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+@app.command()
+def down(name: Name = "default") -> None:
+    """Terminate every pod of the fleet, and stop its controllers."""
+    from podbake.fleet import operations
+
+    if not operations.fleet_names():
+        print("There is no fleet.")
+        return
+    operations.down(name, TerminalProgress())
+    cost = operations.status(name)["cost"]
+    print(f"Fleet {name} is down: nothing is rented." + (f" It cost ${cost:.2f}." if cost else ""))
