@@ -1,10 +1,13 @@
 """What is asked of a reading, what comes of each page, and how pages make a document."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any, cast, get_args
 
 from pydantic import BaseModel, Field
 
+from podbake.runtime.errors import BadRequest
 from podbake.runtime.results import (
     DetectMode,
     Document,
@@ -16,6 +19,8 @@ from podbake.runtime.results import (
     UnreadPage,
 )
 
+MIN_DPI, MAX_DPI = 36, 1200
+LANG_PATTERN = r"^[A-Za-z][A-Za-z0-9_+, -]{0,63}$"
 REPLACEMENT = "\ufffd"
 _MAX_SPOTS = 100
 _CONTEXT = 20
@@ -32,6 +37,21 @@ class ReadOptions:
     max_tokens: int | None = None
     max_continuations: int | None = None
     repair: bool = False
+
+
+def checked_options(
+    *, engine: str | None, lang: str | None, dpi: int | None, detect: str | None, **others: Any
+) -> ReadOptions:
+    """Options as a user gives them: in any letter case, and with "" or 0 for unset."""
+    engine, lang, detect = ((text or "").strip() or None for text in (engine, lang, detect))
+    if detect and detect.lower() not in get_args(DetectMode):
+        raise BadRequest(f'"{detect}" is no detect mode', "Use off, layout, detector or both.")
+    if lang and not re.fullmatch(LANG_PATTERN, lang):
+        raise BadRequest(f'"{lang}" is no language code', "Use one such as it, or it+en.")
+    if dpi and not MIN_DPI <= dpi <= MAX_DPI:
+        raise BadRequest(f"dpi is {dpi}", f"Use {MIN_DPI} to {MAX_DPI}; 200 suits most pages.")
+    mode = cast(DetectMode, detect.lower()) if detect else None
+    return ReadOptions(engine=engine, dpi=dpi or None, detect=mode, lang=lang, **others)
 
 
 class PageOutcome(BaseModel):

@@ -86,6 +86,8 @@ class Reader:
             except Exception as error:
                 finished.put_nowait(error)
 
+        if (mode := options.detect or self._settings.detect.mode) != "off":
+            await self._engines.check_detect(mode)
         with as_file(source) as path:
             wanted = list(range(await self.count_pages(path)) if indices is None else indices)
             waiting = iter(wanted)

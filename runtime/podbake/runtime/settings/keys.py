@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 from pydantic.fields import FieldInfo
 
 from podbake.runtime.settings.root import Settings
@@ -59,7 +59,10 @@ def _types(annotation: Any) -> Iterator[Any]:
 
 def from_text(key: str, text: str) -> Any:
     """What a value typed as text means: a list, a table, or a choice in any letter case."""
-    types = list(_types(fields()[key].annotation))
+    field = fields()[key]
+    if any(isinstance(each, BeforeValidator) for each in field.metadata):
+        return text  # the field has a syntax of its own
+    types = list(_types(field.annotation))
     origins = {get_origin(each) for each in types}
     text = text.strip()
     if origins & {list, tuple, frozenset, dict}:

@@ -12,10 +12,12 @@ from pydantic import ValidationError
 from podbake.resolver.errors import InputError
 from podbake.resolver.files import read_text, read_toml, write_atomic
 from podbake.runtime.settings import keys
-from podbake.runtime.settings.root import CODERAI_ALIASES, EDITABLE, SECTION_MODULES, Settings
+from podbake.runtime.settings.root import CODERAI_ALIASES, EDITABLE, Settings
 
 SAVED_FORMAT = 1
 SAVED_FILE = "settings.json"
+_CODERAI_WAITING = "CODERAI_SERVER_QUEUE_MAX_SIZE"
+_CODERAI_RUNNING = "CODERAI_SERVER_MAX_PARALLEL_REQUESTS"
 
 
 class Given(NamedTuple):
@@ -32,9 +34,11 @@ def given(values: Mapping[str, Any], source: str = "") -> dict[str, Given]:
 
 def _from_variables(environ: Mapping[str, str]) -> dict[str, Given]:
     found = {}
-    for module in SECTION_MODULES:
-        if convert := getattr(module, "coderai_values", None):
-            found |= given(convert(environ), "CODERAI_* variables")
+    if waiting := environ.get(_CODERAI_WAITING, "").strip():
+        # coderai bounds the requests that wait apart from those that run; here they are one count.
+        counts = (waiting, environ.get(_CODERAI_RUNNING, "").strip() or "0")
+        total = sum(map(int, counts)) if all(map(str.isdecimal, counts)) else "+".join(counts)
+        found["max_queued_documents"] = Given(total, f"{_CODERAI_WAITING} + {_CODERAI_RUNNING}")
     for name, key in (CODERAI_ALIASES | {keys.variable(key): key for key in keys.fields()}).items():
         text = environ.get(name, "").strip()
         # Kubernetes sets PODBAKE_PORT=tcp://... in every pod near a Service named podbake.
@@ -99,11 +103,15 @@ def validate(sources: Mapping[str, Given]) -> Settings:
 
 
 def load_settings(
-    overrides: Mapping[str, Any] | None = None, *, saved: Mapping[str, Any] | None = None
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    defaults: Mapping[str, Any] | None = None,
+    saved: Mapping[str, Any] | None = None,
 ) -> Settings:
     """`overrides` has dotted or nested keys; `saved` stands in for the data folder's file."""
     config = os.environ.get("PODBAKE_CONFIG")
-    sources = given(read_toml(Path(config)), config) if config else {}
+    sources = given(defaults or {})
+    sources |= given(read_toml(Path(config)), config) if config else {}
     sources |= _from_variables(os.environ)
     last = given(overrides or {})
     if saved is not None:

@@ -7,11 +7,10 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from podbake.resolver.manifest import VENVS_PATH
+from podbake.runtime.outcomes import LANG_PATTERN, MAX_DPI, MIN_DPI
 from podbake.runtime.settings import engines, extraction, models
 
 SECTION_MODULES = (engines, models, extraction)
-MIN_DPI, MAX_DPI = 36, 1200
-LANG_PATTERN = r"^[A-Za-z][A-Za-z0-9_+,-]{0,63}$"
 
 
 def _default_engine() -> str:
@@ -59,7 +58,7 @@ class Settings(BaseModel):
     raster_workers: int = Field(4, ge=1, description="Most processes that render pages")
     raster_timeout_s: int = Field(120, ge=1, description="Time to render one page")
     render_pixels: int = Field(
-        16_000_000, ge=10_000, description="A larger page is scaled down to this many pixels"
+        25_000_000, ge=10_000, description="A larger page is scaled down to this many pixels"
     )
 
     max_upload_mb: float = Field(100, gt=0, description="Largest file, in MiB")
@@ -99,7 +98,6 @@ CODERAI_ALIASES = {
     "CODERAI_TLS_CERT": "tls_cert",
     "CODERAI_TLS_KEY": "tls_key",
     "CODERAI_LOG_LEVEL": "log_level",
-    "CODERAI_SERVER_QUEUE_MAX_SIZE": "max_queued_documents",
     "CODERAI_OCR_ENABLED": "enabled",
     "CODERAI_OCR_DEFAULT_ENGINE": "default_engine",
     "CODERAI_OCR_FALLBACK_ENGINES": "fallback_engines",

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
 from podbake.resolver.errors import InputError
@@ -14,11 +15,13 @@ Subscriber = Callable[[Settings], Awaitable[None]]
 
 
 class SettingsStore:
-    def __init__(self, overrides: Mapping[str, Any] | None = None) -> None:
-        self._overrides = dict(overrides or {})
+    def __init__(
+        self, overrides: Mapping[str, Any] | None = None, defaults: Mapping[str, Any] | None = None
+    ) -> None:
+        self._load = partial(load_settings, overrides, defaults=defaults)
         self._subscribers: list[Subscriber] = []
         self._changing = asyncio.Lock()
-        self.current = load_settings(self._overrides)
+        self.current = self._load()
 
     def subscribe(self, subscriber: Subscriber) -> None:
         self._subscribers.append(subscriber)
@@ -35,7 +38,7 @@ class SettingsStore:
             data = self.current.data
             try:
                 saved = {k: v for k, v in (read_saved(data) | flat).items() if v is not None}
-                settings = load_settings(self._overrides, saved=saved)
+                settings = self._load(saved=saved)
                 write_saved(data, saved)
             except InputError as error:
                 raise BadRequest(error.message, error.hint) from error
@@ -50,7 +53,7 @@ class SettingsStore:
         """Read the files again. A fault in them leaves the settings as they are."""
         async with self._changing:
             try:
-                settings = load_settings(self._overrides)
+                settings = self._load()
             except InputError as error:
                 raise BadRequest(error.message, error.hint) from error
             return await self._apply(settings)

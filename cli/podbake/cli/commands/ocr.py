@@ -1,0 +1,137 @@
+import asyncio
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from podbake.cli.console import new_app, print_json
+from podbake.resolver.errors import InputError, PodbakeError
+
+if TYPE_CHECKING:
+    from podbake.runtime.outcomes import ReadOptions
+    from podbake.runtime.results import Document
+    from podbake.runtime.settings import Settings
+
+app = new_app()
+
+
+@app.command()
+def ocr(
+    file: Annotated[Path, typer.Argument(help="A PDF or an image; - is standard input.")],
+    engine: Annotated[
+        str | None, typer.Option(help="tesseract, paddle, doctr, surya or deepseek.")
+    ] = None,
+    lang: Annotated[str | None, typer.Option(help="The language, such as it.")] = None,
+    dpi: Annotated[int | None, typer.Option(help="Resolution of a PDF's pages.")] = None,
+    detect: Annotated[
+        str | None, typer.Option(help="Stamps and signatures: off, layout, detector or both.")
+    ] = None,
+    schema: Annotated[
+        str | None,
+        typer.Option(help="Print fields, not text: a schema's name, its file, JSON or auto."),
+    ] = None,
+    pod: Annotated[
+        str | None, typer.Option(metavar="URL", help="Read there, with PODBAKE_API_TOKEN.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the API's whole reply.")] = False,
+) -> None:
+    """Read one document, here or on a pod, and print its text.
+
+    The exit status is 1 if a page could not be read, or the fields could not be extracted.
+    """
+    from podbake.runtime.errors import BadRequest
+    from podbake.runtime.outcomes import checked_options
+    from podbake.runtime.settings import load_settings
+
+    settings = load_settings()
+    options = checked_options(engine=engine, lang=lang, dpi=dpi, detect=detect)
+    if schema is not None:
+        from podbake.runtime.extraction import schema_option
+
+        schema = schema_option(schema)
+    source = _source(file)
+    try:
+        with _progress() as on_progress:
+            document = asyncio.run(_read(source, options, schema, pod, settings, on_progress))
+    except BadRequest as error:
+        cause = error.message.removeprefix(f"{file.name}: ")
+        raise InputError(f"{file}: {cause}", error.hint) from error
+    except asyncio.CancelledError:
+        raise typer.Exit(128 + signal.SIGTERM) from None
+    _print(document, as_json)
+    _report(file, document)
+
+
+def _source(file: Path) -> bytes | Path:
+    if str(file) == "-":
+        return sys.stdin.buffer.read()
+    if file.is_dir():
+        raise InputError(f"{file}: is a folder", "`podbake batch` reads a folder of documents.")
+    try:
+        with file.open("rb") as stream:
+            return file if stream.seekable() else stream.read()
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}", "Check the path.") from error
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[int, int], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.SpinnerColumn(), "Pages", progress.BarColumn(), progress.MofNCompleteColumn()
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+async def _read(
+    source: bytes | Path,
+    options: "ReadOptions",
+    schema: str | None,
+    pod: str | None,
+    settings: "Settings",
+    on_progress: Callable[[int, int], None] | None,
+) -> "Document":
+    if task := asyncio.current_task():
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    if pod is None:
+        from podbake.runtime.local import read_document
+
+        return await read_document(source, options, settings, schema, on_progress)
+    from podbake.runtime.client import PodClient
+
+    async with PodClient(pod, settings.api_token) as client:
+        return await client.read(source, options, schema=schema, poll=True, on_progress=on_progress)
+
+
+def _print(document: "Document", as_json: bool) -> None:
+    if as_json:
+        print_json(document.model_dump(mode="json"))
+    elif document.structured is not None:
+        print_json(document.structured)
+    else:
+        # UTF-8 under any locale, so that no accent is lost on the way to a file.
+        sys.stdout.buffer.write(f"{document.text}\n".encode())
+    sys.stdout.flush()
+
+
+def _report(file: Path, document: "Document") -> None:
+    for warning in document.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    if document.unread_pages:
+        lines = [f"  page {each.page + 1}: {each.why}" for each in document.unread_pages]
+        count = f"{len(lines)} of {document.num_pages}"
+        raise PodbakeError("\n".join([f"{file}: {count} pages were not read", *lines]))
+    if document.structured is not None:
+        from podbake.runtime.extraction import failure_of
+
+        if failure := failure_of(document.structured):
+            raise PodbakeError(f"{file}: {failure}")

@@ -1,0 +1,110 @@
+"""Serving the application: token, signals and draining."""
+
+import asyncio
+import logging
+import os
+import secrets
+import signal
+import sys
+import time
+from contextlib import AbstractContextManager, nullcontext
+
+import uvicorn
+from fastapi import FastAPI
+
+from podbake.runtime.api.listening import beyond_loopback, listen, tls_context
+from podbake.runtime.api.service import Service
+from podbake.runtime.boot.phases import phase
+from podbake.runtime.errors import OcrError
+from podbake.runtime.settings.loading import misspelt_variables
+
+log = logging.getLogger(__name__)
+_KEEP_ALIVE_S = 75  # longer than proxies and clients hold an idle connection
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        """uvicorn would close the port at once, and jobs are still polled while draining."""
+        return nullcontext()
+
+
+async def serve(app: FastAPI, stop: asyncio.Event | None = None) -> None:
+    """Serve until SIGTERM or SIGINT, then drain. With `stop`, signals are the caller's."""
+    service: Service = app.state.service
+    settings = service.store.current
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("podbake").setLevel(settings.log_level.upper())
+    tls = tls_context(settings)
+    config = uvicorn.Config(
+        app,
+        ssl_context_factory=(lambda *_: tls) if tls else None,
+        lifespan="on",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_S,
+        timeout_graceful_shutdown=1,
+    )
+    server, listener = _Server(config), listen(settings.host, settings.port)
+    if stop is None:
+        _handle_signals(service, server, stop := asyncio.Event())
+    _announce(service, *listener.getsockname()[:2], secure=tls is not None)
+    draining = asyncio.create_task(_drain(service, server, stop))
+    try:
+        await server.serve([listener])
+    finally:
+        draining.cancel()
+        listener.close()
+
+
+def _announce(service: Service, address: str, port: int, *, secure: bool) -> None:
+    for warning in misspelt_variables(os.environ):
+        phase(f"warning: {warning}")
+    if beyond_loopback(address) and not service.token:
+        service.token = secrets.token_hex(20)
+        print(
+            "No PODBAKE_API_TOKEN is set and other machines can connect, so one was made.\n"
+            f"PODBAKE_API_TOKEN={service.token}",
+            file=sys.stderr,
+            flush=True,
+        )
+    host = f"[{address}]" if ":" in address else address
+    phase(f"listening on {'https' if secure else 'http'}://{host}:{port}")
+
+
+def _handle_signals(service: Service, server: uvicorn.Server, stop: asyncio.Event) -> None:
+    loop, reloads = asyncio.get_running_loop(), set()
+
+    def end() -> None:
+        server.should_exit = stop.is_set()  # the second signal ends the drain
+        stop.set()
+
+    def reload() -> None:
+        reloads.add(task := asyncio.create_task(_reload(service)))
+        task.add_done_callback(reloads.discard)
+
+    loop.add_signal_handler(signal.SIGTERM, end)
+    loop.add_signal_handler(signal.SIGINT, end)
+    loop.add_signal_handler(signal.SIGHUP, reload)
+
+
+async def _reload(service: Service) -> None:
+    try:
+        await service.store.reload()
+    except OcrError as error:
+        log.error("The settings stay as they were: %s", error.detail)
+    else:
+        log.info("Settings reloaded")
+
+
+async def _drain(service: Service, server: uvicorn.Server, stop: asyncio.Event) -> None:
+    await stop.wait()
+    service.draining = True
+    log.info("Draining: %d pages in hand", service.queue.pages)
+    deadline = time.monotonic() + service.store.current.drain_timeout_s
+    while (service.requests_in_hand or service.jobs.awaited) and time.monotonic() < deadline:
+        await asyncio.sleep(0.05)
+    if service.queue.pages:
+        log.warning("Out of time to drain: giving up %d pages", service.queue.pages)
+    server.should_exit = True

@@ -1,0 +1,154 @@
+"""What the routes share, and the one path that a document takes through it."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from fastapi import Depends, Request, UploadFile
+
+from podbake.runtime.api.jobs import Jobs
+from podbake.runtime.api.metrics import Metrics
+from podbake.runtime.api.queue import PageQueue, Ticket
+from podbake.runtime.api.shapes import OcrFields
+from podbake.runtime.engines.hub import Engines
+from podbake.runtime.errors import BadRequest, TimedOut, TooLarge
+from podbake.runtime.outcomes import PageOutcome, ReadOptions
+from podbake.runtime.pages import Rasteriser
+from podbake.runtime.reader import DocumentReader, Reader
+from podbake.runtime.results import Document
+from podbake.runtime.settings import Settings, SettingsStore
+
+if TYPE_CHECKING:
+    import httpx
+
+    from podbake.runtime.extraction import Extractor, Schema
+
+MIB = 1024 * 1024
+
+
+def upload_too_large(limit_mb: float) -> TooLarge:
+    return TooLarge(
+        f"The upload is over {limit_mb:g} MiB", "Split it, or raise PODBAKE_MAX_UPLOAD_MB."
+    )
+
+
+@dataclass(frozen=True)
+class Order:
+    """A request's options, checked before any page is read."""
+
+    options: ReadOptions
+    schema: "Schema | None"
+
+
+class Service:
+    def __init__(self, store: SettingsStore, reader: DocumentReader | None) -> None:
+        self.store = store
+        self.engines: Engines | None = None
+        if reader is None:
+            self.engines = Engines(store.current)
+            reader = Reader(store.current, self.engines)
+        self.reader = reader
+        # Previews of a job's pages are rendered here, even when another machine reads them.
+        self.rasteriser = (
+            reader.rasteriser if isinstance(reader, Reader) else Rasteriser(store.current)
+        )
+        self.queue, self.jobs = PageQueue(), Jobs(store)
+        self.metrics = Metrics(self.queue)
+        self.token = store.current.api_token
+        self.draining = False
+        self.requests_in_hand = 0
+        self._http: dict[bool, httpx.AsyncClient] = {}
+        store.subscribe(self._reload)
+
+    async def _reload(self, settings: Settings) -> None:
+        self.token = settings.api_token or self.token  # a reload never opens a guarded pod
+        logging.getLogger("podbake").setLevel(settings.log_level.upper())
+        (self.reader if isinstance(self.reader, Reader) else self.rasteriser).reload(settings)
+        if self.engines:
+            await self.engines.reload(settings)
+
+    async def close(self) -> None:
+        await self.jobs.close()
+        self.rasteriser.close()
+        for http in self._http.values():
+            await http.aclose()
+        if self.engines:
+            await self.engines.close()
+
+    @property
+    def extractor(self) -> "Extractor":
+        from podbake.runtime.extraction import Extractor
+
+        return Extractor(self.store.current, self.engines.servers if self.engines else None)
+
+    def http(self, *, external: bool) -> "httpx.AsyncClient":
+        """Only a server elsewhere is reached through the environment's proxy."""
+        import httpx
+
+        if external not in self._http:
+            self._http[external] = httpx.AsyncClient(
+                trust_env=external,
+                timeout=httpx.Timeout(None, connect=30),
+                limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
+            )
+        return self._http[external]
+
+    def order(self, fields: OcrFields) -> Order:
+        options = fields.options()
+        if isinstance(self.reader, Reader):
+            self.reader.engine(options)
+        return Order(options, self.extractor.resolve(fields.schema_) if fields.structured else None)
+
+    async def admit(self, upload: UploadFile, source: Path) -> Ticket:
+        """Count the pages and queue them. The caller releases the ticket."""
+        settings = self.store.current
+        try:
+            if os.path.getsize(source) > settings.max_upload_mb * MIB:
+                raise upload_too_large(settings.max_upload_mb)
+            pages = await self.reader.count_pages(source)
+            if 0 < settings.max_pages < pages:
+                raise TooLarge(
+                    f"The document has {pages} pages; the limit is {settings.max_pages}",
+                    "Split it, or raise PODBAKE_MAX_PAGES.",
+                )
+        except BadRequest as error:
+            raise type(error)(
+                f"{upload.filename or 'file'}: {error.message}", error.hint
+            ) from error
+        return self.queue.admit(pages, settings)
+
+    @asynccontextmanager
+    async def deadline(self) -> AsyncIterator[None]:
+        seconds = self.store.current.request_timeout_s
+        try:
+            async with asyncio.timeout(seconds or None):
+                yield
+        except TimeoutError as error:
+            raise TimedOut(
+                f"The document was not read within {seconds:g} s",
+                "Submit it to /v1/ocr/jobs, or raise PODBAKE_REQUEST_TIMEOUT_S.",
+            ) from error
+
+    async def read(self, source: Path, order: Order, ticket: Ticket) -> Document:
+        def finished(outcome: PageOutcome) -> None:
+            ticket.done += 1
+            self.metrics.count_page(outcome)
+
+        return await self.reader.read(source, order.options, finished)
+
+    async def extract(self, document: Document, order: Order) -> None:
+        if order.schema is not None and not document.lost:
+            document.structured = await self.extractor.extract(document, order.schema)
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+TheService = Annotated[Service, Depends(_service)]

@@ -1,0 +1,57 @@
+"""python -m podbake.runtime.boot [COMMAND...]: serve, or run the command, under an init."""
+
+import os
+import signal
+import sys
+
+from podbake.runtime.boot.folders import writable_environment
+from podbake.runtime.boot.init import fork_under_init
+from podbake.runtime.boot.phases import phase
+
+
+def _run(command: list[str]) -> int:
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        print(f"error: {command[0]}: {error.strerror}", file=sys.stderr)
+        return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def _serve() -> int:
+    import asyncio
+
+    from podbake.resolver.errors import PodbakeError
+    from podbake.runtime.api import create_app, serve
+    from podbake.runtime.settings import SettingsStore
+
+    phase("runtime imported")
+    try:
+        asyncio.run(serve(create_app(SettingsStore(defaults={"host": "0.0.0.0"}))))
+    except PodbakeError as error:
+        print(f"error: {error.message}", file=sys.stderr)
+        if error.hint:
+            print(f"hint: {error.hint}", file=sys.stderr)
+        return error.exit_status
+    return 0
+
+
+def main(command: list[str]) -> int:
+    if not command:
+        # Until the server takes these over there is nothing to drain.
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stop, lambda *_: os._exit(0))
+    fork_under_init()
+    changes = writable_environment(os.environ)
+    if "PODBAKE_DATA" in changes:
+        phase(f"warning: the data folder is not writable, so {changes['PODBAKE_DATA']} stands in")
+    os.environ.update(changes)
+    if command:
+        return _run(command)
+    phase(f"started as user {os.getuid()}, with home {os.environ['HOME']}")
+    return _serve()
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,69 @@
+import json
+
+import pytest
+from PIL import Image
+
+from tests.support import free_port, podbake
+from tests.support.model_server import ModelServer
+from tests.support.pod import DOCUMENTS, TRUTH, pod_in_thread, words
+
+pytestmark = pytest.mark.slow
+ATTO = DOCUMENTS / "same_stem" / "atto.pdf"
+
+
+@pytest.fixture
+def ocr(tmp_path):
+    def run(*arguments, stdin=None, **env):
+        return podbake("ocr", *arguments, env={"PODBAKE_DATA": tmp_path, **env}, stdin=stdin)
+
+    return run
+
+
+def test_text_keeps_its_accents_under_any_locale(ocr):
+    with (DOCUMENTS / "clean_scan.pdf").open("rb") as scan:
+        result = ocr("-", "--lang", "it", stdin=scan, LC_ALL="C", PYTHONIOENCODING="ascii")
+    assert (result.returncode, result.stderr, words(result.stdout)) == (0, "", words(TRUTH))
+
+
+def test_pod_gives_the_same_text_and_fields_as_this_host(ocr, tmp_path):
+    schema = tmp_path / "atto.json"
+    schema.write_text('{"ordinale": "string|null"}')
+    with ModelServer("text", reply=lambda body: '{"ordinale": "primo"}') as model:
+        here = ocr(ATTO, "--json", "--schema", schema, PODBAKE_EXTRACT_URL=model.url)
+        with pod_in_thread(tmp_path, {"api_token": "secret", "extract.url": model.url}) as pod:
+            arguments = (ATTO, "--json", "--schema", schema, "--pod", pod.url)
+            there, refused = ocr(*arguments, PODBAKE_API_TOKEN="secret"), ocr(*arguments)
+    assert here.returncode == 0, here.stderr
+    document = json.loads(here.stdout)
+    assert document["text"] == "Questo è il primo atto."
+    assert document["structured"]["fields"] == {"ordinale": "primo"}
+    assert json.loads(there.stdout) == document
+    assert (refused.returncode, "PODBAKE_API_TOKEN" in refused.stderr) == (2, True)
+
+
+def test_unread_page_is_named_after_the_text_of_the_others(ocr, tmp_path):
+    text = Image.open(DOCUMENTS / "faint_line.png")
+    picture = Image.new("L", (600, 800), "white")
+    picture.paste(90, (100, 100, 500, 700))
+    text.save(tmp_path / "two.tif", save_all=True, append_images=[picture])
+    result = ocr(tmp_path / "two.tif")
+    assert (result.returncode, words(result.stdout)) == (1, "Visto, si dà atto della conformità.")
+    assert "page 2: The page has ink" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "said"),
+    [
+        ([DOCUMENTS / "user_password.pdf"], 2, "user_password.pdf: The PDF needs a password"),
+        (["nothing.pdf"], 2, "nothing.pdf: No such file"),
+        ([DOCUMENTS], 2, "podbake batch"),
+        ([ATTO, "--pod", "127.0.0.1"], 2, "not a pod's address"),
+        ([ATTO, "--pod", f"http://127.0.0.1:{free_port()}"], 1, "did not answer"),
+    ],
+    ids=["password", "missing", "folder", "address", "no pod"],
+)
+def test_failure_is_one_clear_message(ocr, arguments, status, said):
+    result = ocr(*arguments)
+    assert (result.returncode, result.stdout) == (status, "")
+    assert result.stderr.startswith("error: ")
+    assert said in result.stderr

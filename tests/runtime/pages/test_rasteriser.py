@@ -1,0 +1,80 @@
+import asyncio
+import io
+import signal
+
+import psutil
+import pypdfium2 as pdfium
+import pytest
+from PIL import ImageChops
+
+from podbake.runtime.errors import BadRequest, PageFailed
+from podbake.runtime.pages import Rasteriser
+from podbake.runtime.settings import Settings
+from tests.support.pod import DOCUMENTS
+
+SCAN = DOCUMENTS / "clean_scan.pdf"
+run = asyncio.run
+
+
+@pytest.fixture(scope="module")
+def rasteriser():
+    rasteriser = Rasteriser(Settings(raster_workers=1, render_pixels=1_000_000))
+    yield rasteriser
+    rasteriser.close()
+
+
+def _form_with_a_second_page():
+    with pdfium.PdfDocument(DOCUMENTS / "form.pdf") as pdf:
+        pdf.new_page(100, 100)
+        pdf.save(output := io.BytesIO())
+    return output.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "index"), [("rotate.pdf", 1), ("three_pages_g4.tif", 2), ("form", 0)]
+)
+def test_a_page_split_off_renders_the_same(rasteriser, name, index):
+    source = _form_with_a_second_page() if name == "form" else DOCUMENTS / name
+    single = run(rasteriser.split(source, index))
+    assert run(rasteriser.count(single)) == 1
+    whole, alone = run(rasteriser.render(source, index, 72)), run(rasteriser.render(single, 0, 72))
+    assert not whole.ink["blank"]
+    assert (
+        ImageChops.difference(whole.bitmap.convert("L"), alone.bitmap.convert("L")).getbbox()
+        is None
+    )
+
+
+def test_huge_page_is_scaled_down_before_rendering(rasteriser):
+    bitmap = run(rasteriser.render(DOCUMENTS / "huge_mediabox.pdf", 0, 1200)).bitmap
+    assert bitmap.width * bitmap.height == pytest.approx(1_000_000, rel=0.01)
+
+
+def test_junk_before_a_pdf(rasteriser):
+    assert run(rasteriser.count(b"\xef\xbb\xbf\r\n" + SCAN.read_bytes())) == 1
+
+
+def test_missing_page_fails_alone_and_missing_file_is_bad_input(rasteriser, tmp_path):
+    with pytest.raises(PageFailed):
+        run(rasteriser.render(DOCUMENTS / "rotate.pdf", 7, 72))
+    with pytest.raises(BadRequest, match="No such file"):
+        run(rasteriser.count(tmp_path / "gone.pdf"))
+
+
+@pytest.mark.parametrize(
+    ("ending", "said"), [(signal.SIGKILL, "died"), (signal.SIGALRM, "took over 120 s")]
+)
+def test_renderer_that_ends_in_mid_page_costs_that_page(rasteriser, ending, said):
+    async def interrupted():
+        await rasteriser.count(SCAN)
+        worker = psutil.Process(rasteriser._idle[0].process.pid)
+        worker.suspend()
+        page = asyncio.create_task(rasteriser.render(SCAN, 0, 72))
+        await asyncio.sleep(0)
+        worker.send_signal(ending)
+        worker.resume()
+        with pytest.raises(PageFailed, match=said):
+            await page
+
+    run(interrupted())
+    assert run(rasteriser.count(SCAN)) == 1
