@@ -1,0 +1,220 @@
+"""no-weights, no-secrets and no-configs. Every secret here is made up."""
+
+import io
+import pickle
+import struct
+import zipfile
+
+import pytest
+
+from podbake.checks.scan.configs import config_kind
+from podbake.checks.scan.secrets import SecretSearch, secret_in_setting
+from podbake.checks.scan.weights import weights_format
+from podbake.images.contents import CHUNK, Entry
+from tests.checks.handmade import BASE, SITE, Wheel, case_wheels, waiver
+from tests.support import CASES, EXPECTED
+from tests.support.layers import hardlink
+
+BODY = "Qk1hZGVVcA" * 6 + "Zm9v"
+KEY = "-----BEGIN RSA PRIVATE " + f"KEY-----\n{BODY}\n-----END RSA PRIVATE KEY-----\n"
+TOKEN = "hf_" + "MadeUp" * 5 + "abcd"
+ONNX = b"\x08\x07\x12\x02me\x3a\x03abc\x42\x02\x10\x0b"
+TORCH, SAFETENSORS = (
+    case_wheels("weights")[0].files[name] for name in EXPECTED["wheels"]["weights"]["site_files"]
+)
+
+
+def zipped(members):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return buffer.getvalue()
+
+
+def weights_in(content, path="/data"):
+    return weights_format(
+        Entry(path, "file", 0, len(content)), content[:CHUNK], io.BytesIO(content)
+    )
+
+
+def secret_in(content, path=f"{SITE}/module.py"):
+    content = content.encode() if isinstance(content, str) else content
+    search = SecretSearch(path, content[:CHUNK])
+    for start in range(0, len(content), CHUNK):
+        search.feed(content[start : start + CHUNK])
+    return search.found
+
+
+WEIGHTS = {
+    "PyTorch checkpoint": TORCH,
+    "a PyTorch checkpoint": pickle.dumps(0x1950A86A20F9469CFC6C, 2),
+    "safetensors": SAFETENSORS,
+    "ONNX": ONNX,
+    "GGUF": b"GGUF\3\0\0\0" + bytes(20),
+    "TensorFlow Lite": b"\x1c\0\0\0TFL3",
+    "Paddle": bytes(16) + b"\x0a\0\0\0\x08\x05\x10\x10",
+    "Paddle parameters": pickle.dumps({"StructuredToParameterName@@": {}}, 4),
+    "Keras": zipped({"config.json": "{}", "model.weights.h5": ""}),
+    "Tesseract": struct.pack("<i24q", 24, -1, 196, *[-1] * 22) + b"data",
+    "archive": zipped({"inner/model.onnx": bytes(1_000_000)}),
+}
+
+
+@pytest.mark.parametrize("kind", WEIGHTS)
+def test_weights_are_known_under_any_name(kind):
+    assert kind in weights_in(WEIGHTS[kind], "/notes.txt")
+
+
+def test_what_only_looks_like_weights_is_not():
+    for content in (
+        b"",
+        b"import x\n" * 200_000,
+        zipped({"a.py": ""}),
+        ONNX[:-1],
+        b"PK\3\4",
+        b"\x08",
+    ):
+        assert weights_in(content, "/model.pth") is None
+    assert weights_in(bytes(2_000_000), "/table.bin") is None
+    assert weights_in(bytes(2_000_000), "/MODEL.CKPT")
+
+
+def test_the_shared_wheel_cases(bench):
+    assert bench.findings("no-weights", case_wheels("weights")) == [
+        "caseweights/model.pth is a PyTorch checkpoint",
+        "caseweights/model.safetensors is a safetensors file",
+    ]
+    for check in ("no-weights", "no-secrets", "no-configs"):
+        assert bench.findings(check, case_wheels("pth_text")) == []
+
+
+def test_a_checkpoint_larger_than_a_chunk_is_found(bench):
+    large = zipped({"m/data/0": bytes(2 * CHUNK), "m/data.pkl": ""})
+    assert bench.findings("no-weights", [Wheel("w", {"blob": large})]) == [
+        "blob is a PyTorch checkpoint"
+    ]
+
+
+def test_a_hidden_file_is_still_shipped(bench):
+    base = [
+        *((CASES / name).read_bytes() for name in EXPECTED["layers"]["whiteouts"]["layers"]),
+        BASE,
+    ]
+    hidden = "(hidden, but still shipped in layer 1)"
+    assert bench.findings("no-configs", base=base) == [f"/app/.env is a .env file {hidden}"]
+    assert bench.findings("no-secrets", base=base) == [
+        f"/app/.env holds a password or token, on line 1 {hidden}"
+    ]
+
+
+def test_a_waiver_covers_its_check_and_its_paths_alone(bench):
+    extra = [{"m/a": ONNX, "m/deep/b": ONNX, "other": hardlink("m/a")}]
+
+    def left(tail):
+        return [each.split()[0] for each in bench.findings("no-weights", extra=extra, tail=tail)]
+
+    assert left(waiver("no-weights", "/m/**")) == ["/other"]
+    assert left(waiver("no-weights", "/m/*")) == ["/m/deep/b", "/other"]
+    assert left(waiver("no-secrets", "/m/**")) == ["/m/a", "/m/deep/b", "/other"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        KEY,
+        KEY.replace("\n", "\r\n"),
+        KEY.replace("\n", "\\n"),
+        KEY.replace("-\n", "-\nProc-Type: 4,ENCRYPTED\nDEK-Info: DES-CBC,00\n\n", 1),
+        KEY.encode("utf-16"),
+        b"\x30\x82\x04\xa4\x02\x01\x00\x02\x82\x01\x01\x00",
+        f'login(token="{TOKEN}")',
+        "AKIA" + "MADEUP234567MADE",
+        "ghp_" + "MadeUp" * 6,
+        "sk-proj-" + "MadeUp" * 8,
+    ],
+    ids=lambda content: ascii(content[:12]),
+)
+def test_keys_and_tokens_are_found_even_in_a_library(content):
+    assert secret_in(content)
+
+
+def test_a_secret_across_two_chunks_is_found_on_its_line():
+    lines = CHUNK - 10
+    assert secret_in("\n" * lines + TOKEN) == f"a Hugging Face token, on line {lines + 1}"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "DB_PASSWORD=made-up-value\r\n",
+        "\ufeffexport api_key='made-up-value'",
+        '{\n  "token": "made-up-value",\n}',
+        "index-url = https://me:madeup@example.test/simple",
+        "machine example.test login me password madeup",
+        '{"auths": {"example.test": {"auth": "bWU6bWFkZXVw"}}}',
+    ],
+)
+def test_passwords_are_found_in_settings_but_not_in_a_librarys_examples(content):
+    assert secret_in(content, "/srv/settings")
+    assert secret_in(content) is None
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        KEY.replace("RSA PRIVATE KEY", "CERTIFICATE"),
+        'START = "-----BEGIN RSA PRIVATE ' + 'KEY-----"\nEND = ""',
+        "hf_" + "x" * 34,
+        "AKIA" + "IOSFODNN7EXAMPLE",
+        "PASSWORD=${FROM_THE_POD}\nmax_token = 100\nTOKEN=/run/secrets/token",
+        "https://user:password@example.test",
+    ],
+)
+def test_placeholders_and_certificates_are_no_secrets(content):
+    assert secret_in(content, "/srv/settings") is None
+
+
+@pytest.mark.parametrize(
+    ("config", "place"),
+    [
+        ({"config": {"Env": ["HF_TOKEN=madeup"]}}, "Env/HF_TOKEN"),
+        ({"config": {"Env": ["MIRROR=https://me:madeup@example.test"]}}, "Env/MIRROR"),
+        ({"config": {"Labels": {"note": TOKEN}}}, "Labels/note"),
+        ({"config": {"Cmd": ["serve", "--api-key", "madeup"]}}, "Cmd"),
+        ({"history": [{"created_by": "RUN |1 DB_PASSWORD=madeup make"}]}, "history/0"),
+    ],
+)
+def test_a_secret_in_the_config_is_placed_and_never_quoted(bench, config, place):
+    (finding,) = bench.findings("no-secrets", **config)
+    assert finding.endswith(f" in {place}") and "madeup" not in finding.lower()
+
+
+def test_ordinary_variables_are_no_secrets():
+    for pair in (
+        "TOKENIZERS_PARALLELISM=false",
+        "HF_TOKEN=",
+        "MAX_TOKENS=4096",
+        "GPG_KEY=A035C8C1",
+    ):
+        assert secret_in_setting(*pair.split("=")) is None
+
+
+def test_settings_files_are_known_by_their_place():
+    for path in (
+        *("/a/.env", "/a/.ENV.production", "/home/me/.netrc", "/etc/pip.conf", "/etc/uv/uv.toml"),
+        *("/home/me/.docker/config.json", "/etc/podbake.toml"),
+    ):
+        assert config_kind(path)
+    for path in ("/a/.env.example", "/a/config.json", "/a/netrc.py", "/a/.env/bin/python"):
+        assert config_kind(path) is None
+
+
+def test_settings_in_the_environment_fail_unless_waived(bench):
+    config = {
+        "Env": ["PODBAKE_DATA=/cache", "PODBAKE_DPI=300", "UV_INDEX_URL=https://example.test"]
+    }
+    tail = waiver("no-configs", "/@config/Env/PODBAKE_DPI")
+    assert bench.findings("no-configs", config=config, tail=tail) == [
+        "the image's config sets UV_INDEX_URL"
+    ]

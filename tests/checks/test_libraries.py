@@ -1,0 +1,90 @@
+import pytest
+
+from tests.checks.handmade import BASE, Wheel, case_wheels, elf, waiver
+from tests.support import EXPECTED
+from tests.support.layers import symlink
+
+NEEDY = [Wheel("needy", {"needy.so": elf("libx.so.1")})]
+MISSING = ["needy.so needs libx.so.1"]
+
+
+@pytest.mark.parametrize("case", ["lib_missing", "lib_bundled"])
+def test_the_shared_cases(bench, case):
+    expected = [f"casenative/core.so needs {name}" for name in EXPECTED["wheels"][case]["missing"]]
+    assert bench.findings("libraries", case_wheels(case)) == expected
+
+
+@pytest.mark.parametrize(
+    ("layer", "expected"),
+    [
+        ({"usr/lib/libx.so.1": elf()}, []),
+        ({"usr/lib/libx.so.1": symlink("/srv/real"), "srv/real": elf()}, []),
+        ({"srv/libx.so.1": elf(), "etc/ld.so.conf.d/x.conf": "# ours\n/srv\n"}, []),
+        ({"srv/libx.so.1": elf()}, MISSING),
+        ({"usr/lib/libx.so.1": symlink("gone")}, MISSING),
+        ({"usr/lib/libx.so.1": elf(machine=183)}, MISSING),
+        ({"usr/lib/libx.so.1": "not a library"}, MISSING),
+    ],
+)
+def test_the_loaders_search(bench, layer, expected):
+    assert bench.findings("libraries", NEEDY, base=[BASE, layer]) == expected
+
+
+def test_the_images_library_path_counts(bench):
+    base, config = [BASE, {"srv/libx.so.1": elf()}], {"Env": ["LD_LIBRARY_PATH=/a:/srv"]}
+    assert bench.findings("libraries", NEEDY, base=base, config=config) == []
+
+
+def test_a_library_under_a_whiteout_is_missing(bench):
+    base = [BASE, {"usr/lib/libx.so.1": elf()}, {"usr/lib/.wh..wh..opq": ""}]
+    assert bench.findings("libraries", NEEDY, base=base) == MISSING
+
+
+def test_the_driver_and_other_processors_code_are_left_alone(bench):
+    files = {"a.so": elf("libcuda.so.1", "libnvidia-ml.so.1"), "b.so": elf("libq.so", machine=183)}
+    assert bench.findings("libraries", [Wheel("gpu", files)]) == []
+    assert bench.findings("libraries", [Wheel("gpu", {"a.so": elf("libcudart.so.13")})])
+
+
+def test_an_rpath_serves_what_it_loads_and_a_runpath_does_not(bench):
+    libraries = {"libs/liba.so": elf("libb.so"), "libs/libb.so": elf()}
+    for key, expected in (("rpath", []), ("runpath", ["libs/liba.so needs libb.so"])):
+        files = {"p/ext.so": elf("liba.so", **{key: "${ORIGIN}/../libs"}), **libraries}
+        assert bench.findings("libraries", [Wheel("p", files)]) == expected
+
+
+def test_a_library_that_a_requirement_has_loaded_is_there(bench):
+    torch = {"torch/_C.so": elf("libc10.so", rpath="$ORIGIN/lib"), "torch/lib/libc10.so": elf()}
+    vision = Wheel("vision", {"vision/_C.so": elf("libc10.so")})
+    assert (
+        bench.findings("libraries", [vision, Wheel("torch", torch, required_by=("vision",))]) == []
+    )
+    assert bench.findings("libraries", [vision, Wheel("torch", torch)]) == [
+        "vision/_C.so needs libc10.so"
+    ]
+
+
+def test_a_bundled_library_counts_only_if_something_opens_it(bench):
+    files = {"needy.so": elf("libx.so.1"), "elsewhere/libx.so.1": elf()}
+    assert bench.findings("libraries", [Wheel("needy", files)]) == MISSING
+    files["needy.py"] = "import ctypes; ctypes.CDLL(here / 'elsewhere/libx.so.1')"
+    assert bench.findings("libraries", [Wheel("needy", files)]) == []
+
+
+def test_large_damaged_and_unstartable_files(bench):
+    files = {
+        "large.so": elf("libx.so.1", padding=3 << 20),
+        "tool": elf(interpreter="/lib/ld-musl-x86_64.so.1"),
+        "cut.so": elf("libx.so.1")[:100],
+    }
+    assert sorted(bench.findings("libraries", [Wheel("odd", files)])) == [
+        "cut.so is a damaged ELF file",
+        "large.so needs libx.so.1",
+        "tool needs /lib/ld-musl-x86_64.so.1",
+    ]
+
+
+def test_a_waiver_covers_only_its_library(bench):
+    wheels = [Wheel("plugin", {"plugin.so": elf("libmpi.so.40", "libx.so.1")})]
+    tail = waiver("libraries", "/opt/**/plugin.so", library="libmpi.so*")
+    assert bench.findings("libraries", wheels, tail=tail) == ["plugin.so needs libx.so.1"]

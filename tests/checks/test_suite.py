@@ -1,0 +1,67 @@
+"""What is cached, and what happens when code cannot be run."""
+
+from dataclasses import replace
+
+import pytest
+
+from podbake.checks import CHECKS, run_checks, suite
+from podbake.images import daemon, sandbox
+from podbake.resolver.errors import InputError
+from tests.checks.handmade import Wheel, case_wheels, handmade, waiver
+
+VENVS = {"app": [Wheel("one", {"one.py": ""})]}
+
+
+def cached(report):
+    assert report.passed
+    return {result.check for result in report.results if result.cached}
+
+
+def test_results_are_cached_by_image_rules_and_waivers(bench, monkeypatch):
+    profile, image = bench.profile(VENVS), handmade(VENVS)
+    static = set(CHECKS) - {"pins", "imports", "probes"}
+    assert cached(run_checks(profile, image, bench.cache, static=True)) == set()
+    assert cached(run_checks(profile, image, bench.cache, static=True)) == static
+    waiving = bench.profile(VENVS, tail=waiver("no-weights", "/x"))
+    assert cached(run_checks(waiving, image, bench.cache, static=True)) == static - {"no-weights"}
+    monkeypatch.setattr(suite, "rules_digest", lambda: "newer")
+    assert cached(run_checks(profile, image, bench.cache, static=True)) == set()
+
+
+def test_a_pass_does_not_outlive_its_waiver_or_its_budget(bench):
+    weights = case_wheels("weights")
+    assert bench.findings("no-weights", weights, tail=waiver("no-weights", "/opt/**/model.*")) == []
+    assert bench.findings("no-weights", weights)
+    assert bench.findings("size", tail='max-size = "1 MB"') == []
+    assert bench.findings("size", tail='max-size = "1 B"')
+
+
+def test_only_new_layers_are_read_and_a_damaged_index_is_made_again(bench):
+    profile, old = bench.profile(VENVS), handmade(VENVS)
+    assert run_checks(profile, old, bench.cache, static=True).passed
+    new = handmade(VENVS, extra=[{"srv/.env": "A=1"}])
+    closed = [replace(each, open=None) if each in old.layers[:-1] else each for each in new.layers]
+    assert bench.result("no-configs", profile, replace(new, layers=tuple(closed))).findings
+    for record in (bench.cache.root / "records/layer-index").iterdir():
+        record.write_bytes(record.read_bytes().replace(b".env", b".txt"))
+    assert bench.result("no-configs", profile, new).findings
+
+
+def test_without_bubblewrap_or_docker_what_runs_code_is_not_run(bench, monkeypatch):
+    monkeypatch.setattr(sandbox, "why_unavailable", lambda: "bubblewrap is not installed")
+    monkeypatch.setattr(daemon, "connect", lambda: None)
+    venvs = {"app": case_wheels("torch_cpu")}
+    profile = bench.profile(venvs, tail='torch = "cpu"\nprobes.one = "pass"')
+    static = run_checks(profile, handmade(venvs), bench.cache, static=True)
+    assert static.passed
+    assert static.left_out == ("imports", "probes", "cpu-torch's run in the image")
+    report = run_checks(profile, handmade(venvs), bench.cache)
+    assert not report.passed
+    not_run = [result.check for result in report.results if result.status == "not run"]
+    assert not_run == ["cpu-torch", "imports", "probes"]
+
+
+@pytest.mark.parametrize(("only", "static"), [(["pin"], False), (["imports"], True), ([""], False)])
+def test_a_choice_of_no_check_is_refused(bench, only, static):
+    with pytest.raises(InputError):
+        run_checks(bench.profile(VENVS), handmade(VENVS), bench.cache, only=only, static=static)
