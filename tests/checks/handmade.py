@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from podbake.checks import run_checks
 from podbake.images.image import digest_of
+from podbake.images.layout import record_build, write_layout
 from podbake.resolver.cache import Cache
 from podbake.resolver.loader import load_profile
 from podbake.resolver.lock import Lock, Pin
@@ -138,6 +139,14 @@ class Bench:
             (place / f"{venv}.lock").write_text(lock_of(wheels).render())
         (place / "profile.toml").write_text(text + tail)
         return load_profile(place)
+
+    def built(self, profile, image):
+        for layer in image.layers:
+            self.cache.put_blob(layer.open().read())
+        record_build(image, profile, self.cache, "test:latest")
+
+    def layout(self, image, name):
+        write_layout(image, self.root / name, "test:latest")
 
     def result(self, check, profile, image):
         (result,) = run_checks(profile, image, self.cache, static=True, only=[check]).results

@@ -1,5 +1,6 @@
 """Reading a layer in one verified, streaming pass."""
 
+import gzip
 import hashlib
 import io
 import tarfile
@@ -124,7 +125,8 @@ class _Content:
         return data
 
 
-_DAMAGE = (ValueError, EOFError, tarfile.TarError, igzip.BadGzipFile, isal_zlib.error)
+_ISAL_ERROR = cast(type[Exception], isal_zlib.error)
+_DAMAGE = (ValueError, EOFError, tarfile.TarError, gzip.BadGzipFile, _ISAL_ERROR)
 
 
 def _inside(name: str) -> str:
@@ -156,7 +158,7 @@ def _members(layer: Layer, blob: IO[bytes]) -> Iterator[tuple[Entry, Readable]]:
     magic = buffered.peek(4)[:4]
     if magic == b"\x28\xb5\x2f\xfd":
         raise ValueError("it is compressed with zstd, and only gzip or none is read")
-    inflated = igzip.IGzipFile(fileobj=buffered) if magic[:2] == b"\x1f\x8b" else buffered
+    inflated = cast(Any, igzip).open(buffered) if magic[:2] == b"\x1f\x8b" else buffered
     limit = min(MAX_LAYER_BYTES, RATIO_ALLOWANCE + MAX_RATIO * layer.size)
     plain = _Hashed(cast(IO[bytes], inflated), limit, f"it unpacks past its limit of {limit} bytes")
     stream = _Forward(plain)

@@ -13,7 +13,7 @@ from podbake.images.contents import Entry
 from podbake.resolver.manifest import VENVS_PATH, VenvRecord
 
 # What makes a folder a venv, and what reaches the runtime. No wheel lists these.
-_SKELETON = re.compile(r"/(pyvenv\.cfg|lib64|bin/python[\d.]*)")
+_SKELETON = re.compile(r"/(pyvenv\.cfg|lib64|bin/activate|bin/python[\d.]*)")
 _RUNTIME_HOOKS = re.compile(r"/(bin/podbake|lib/python[\d.]+/site-packages/podbake\.pth)")
 
 

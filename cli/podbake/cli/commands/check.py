@@ -24,7 +24,6 @@ from podbake.cli.reports import print_report
 from podbake.images.contents import read_manifest, verify_blob
 from podbake.images.image import Image
 from podbake.images.layout import last_built
-from podbake.images.sources import open_image
 from podbake.resolver.cache import Cache
 from podbake.resolver.errors import InputError, PodbakeError
 from podbake.resolver.files import write_atomic
@@ -103,11 +102,7 @@ def _targets(
     opened = []
     for source in sources:
         try:
-            image = open_image(source, cache)
-            if whole and os.path.isdir(source):
-                # Results are cached by digest, so the files on disk must be those digests.
-                for layer in image.layers:
-                    verify_blob(layer)
+            image = _named(source, cache, whole)
             opened.append((image, read_manifest(image).profile))
         except PodbakeError as error:
             yield _unavailable(source, error)
@@ -121,11 +116,31 @@ def _targets(
         except PodbakeError as error:
             yield _unavailable(image.origin, error)
     for profile in (each for each in given if each.name not in covered):
-        if built := last_built(profile, cache):
-            yield profile, built
-        else:
-            hint = f"Run `podbake build {profile.name}`, or name an image with --image."
-            yield _unavailable(profile.name, PodbakeError("it has not been built", hint))
+        try:
+            yield profile, _last_built(profile, cache, whole)
+        except PodbakeError as error:
+            yield _unavailable(profile.name, error)
+
+
+def _named(source: str, cache: Cache, whole: bool) -> Image:
+    from podbake.images.sources import open_image
+
+    image = open_image(source, cache)
+    # Results are cached by digest, so the files on disk must be those digests.
+    if whole and os.path.isdir(source):
+        for layer in image.layers:
+            verify_blob(layer)
+    return image
+
+
+def _last_built(profile: Profile, cache: Cache, whole: bool) -> Image:
+    build = f"Run `podbake build {profile.name}`"
+    if not (image := last_built(profile, cache)):
+        raise PodbakeError("it has not been built", f"{build}, or name an image with --image.")
+    for layer in image.layers if whole else ():
+        if not cache.has_blob(layer.digest):
+            raise PodbakeError(f"layer {layer.digest} is damaged or gone", f"{build} again.")
+    return image
 
 
 def _profile_named(name: str) -> Profile:
