@@ -33,7 +33,7 @@ _CHUNK = 1 << 20
 _TIMEOUT = 3600
 _TAR_TYPE = "application/vnd.oci.image.layer.v1.tar"
 _TYPE_BY_MAGIC = {b"\x1f\x8b": LAYER_TYPE, b"\x28\xb5": f"{_TAR_TYPE}+zstd"}
-SAVED_RECORDS = "docker-images"
+_RECORDS = "docker-images"
 
 
 @dataclass(frozen=True)
@@ -106,9 +106,9 @@ def _held_layers(client: "DockerClient", image: Image) -> int:
         return 0
     wanted = [layer.diff_id for layer in image.layers]
     longest = 0
-    for image_id in client.api.images(quiet=True):
+    for held_id in client.api.images(quiet=True):
         try:
-            held = client.images.get(str(image_id)).attrs["RootFS"].get("Layers") or []
+            held = client.images.get(str(held_id)).attrs["RootFS"].get("Layers") or []
         except NotFound:
             continue
         shared = takewhile(lambda pair: pair[0] == pair[1], zip(wanted, held, strict=False))
@@ -183,18 +183,17 @@ def _member(path: str, size: int, stream: BinaryIO, advance: Advance) -> Iterato
         yield bytes(-size % tarfile.BLOCKSIZE)
 
 
-def has_image(name: str) -> bool:
-    """Whether an engine answers and holds an image of this name."""
+def image_id(name: str) -> str | None:
+    """None unless an engine answers and holds an image of this name."""
     from docker.errors import APIError
 
     if (client := connect()) is None:
-        return False
+        return None
     with closing(client):
         try:
-            client.images.get(name)
+            return client.images.get(name).id
         except APIError:
-            return False
-    return True
+            return None
 
 
 def read_image(name: str, cache: Cache) -> Image:
@@ -203,15 +202,15 @@ def read_image(name: str, cache: Cache) -> Image:
 
     with _engine() as client:
         try:
-            image_id = client.images.get(name).attrs["Id"]
+            found = client.images.get(name).attrs["Id"]
         except NotFound as error:
             raise InputError(f"Docker has no image {name}", "See `docker images`.") from error
-        key = image_id.removeprefix("sha256:")
-        blobs = cache.recall(SAVED_RECORDS, key)
+        key = found.removeprefix("sha256:")
+        blobs = cache.recall(_RECORDS, key)
         if not blobs or not all(map(cache.has_blob, blobs)):
             with cache.scratch() as folder:
-                blobs = _keep(_unpack(client.api.get_image(image_id), folder), cache)
-            cache.remember(SAVED_RECORDS, key, blobs)
+                blobs = _keep(_unpack(client.api.get_image(found), folder), cache)
+            cache.remember(_RECORDS, key, blobs)
     manifest = cache.blob_path(blobs[0]).read_bytes()
     return image_from_blobs(name, manifest, lambda digest: cache.blob_path(digest).open("rb"))
 

@@ -66,3 +66,10 @@ def tars_of(image):
 
 def new_name():
     return f"sample-{os.urandom(4).hex()}"
+
+
+def keep_blobs(image, cache):
+    """As a build leaves it."""
+    for layer in image.layers:
+        cache.put_blob(layer.open().read())
+    return image

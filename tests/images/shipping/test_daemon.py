@@ -10,7 +10,7 @@ from tests.images.shipping.samples import image_of, new_name, new_tar, new_tars,
 
 def test_no_engine_is_a_clear_error():
     assert daemon.connect() is None
-    assert not daemon.has_image("anything")
+    assert not daemon.image_id("anything")
     with pytest.raises(PodbakeError, match="no Docker engine answers"):
         daemon.load(image_of(new_tars(1)), "anything")
 
@@ -54,7 +54,7 @@ def test_a_damaged_layer_leaves_no_image(engine, damage):
         layer = replace(image.layers[0], open=lambda: io.BytesIO(b"\x1f\x8b"))
     with pytest.raises(PodbakeError):
         daemon.load(replace(image, layers=(layer,)), name)
-    assert not daemon.has_image(name)
+    assert not daemon.image_id(name)
 
 
 @pytest.mark.image

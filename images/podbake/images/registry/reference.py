@@ -51,6 +51,11 @@ def is_loopback(hostname: str) -> bool:
         return hostname == "localhost"
 
 
+def names_a_registry(text: str) -> bool:
+    first, slash, _ = text.partition("/")
+    return bool(slash) and ("." in first or ":" in first or first.lower() == "localhost")
+
+
 def parse_reference(text: str) -> Reference:
     """`[registry/]repository[:tag][@digest]`; without a registry it is Docker Hub's."""
     rest, at, digest = text.strip().removeprefix("docker://").rpartition("@")
@@ -68,9 +73,7 @@ def parse_reference(text: str) -> Reference:
 
     if "://" in rest:
         raise refuse("it starts with a scheme")
-    first, slash, path = rest.partition("/")
-    if not slash or not ("." in first or ":" in first or first.lower() == "localhost"):
-        first, path = DOCKER_HUB, rest
+    first, path = rest.split("/", 1) if names_a_registry(rest) else (DOCKER_HUB, rest)
     registry = canonical_registry(first)
     repository, colon, tag = path.partition(":")
     if not (host := re.fullmatch(_REGISTRY, registry)) or int(host["port"] or 0) > 65535:
