@@ -169,6 +169,7 @@ def test_passwords_are_found_in_settings_but_not_in_a_librarys_examples(content)
         "AKIA" + "IOSFODNN7EXAMPLE",
         "PASSWORD=${FROM_THE_POD}\nmax_token = 100\nTOKEN=/run/secrets/token",
         "https://user:password@example.test",
+        '{\n "passwd": "1:4.13+dfsg1-1",\n}',
     ],
 )
 def test_placeholders_and_certificates_are_no_secrets(content):
@@ -188,6 +189,11 @@ def test_placeholders_and_certificates_are_no_secrets(content):
 def test_a_secret_in_the_config_is_placed_and_never_quoted(bench, config, place):
     (finding,) = bench.findings("no-secrets", **config)
     assert finding.endswith(f" in {place}") and "madeup" not in finding.lower()
+
+
+def test_in_code_a_password_is_a_string_that_is_no_settings_name():
+    assert secret_in('API_KEY = "made-up-value"', "/srv/app.py")
+    assert secret_in('api_key = settings.key\n"OLD_TOKEN": "api_token",', "/srv/app.py") is None
 
 
 def test_ordinary_variables_are_no_secrets():

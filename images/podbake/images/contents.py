@@ -43,6 +43,7 @@ class Entry(NamedTuple):
     size: int = 0
     mtime: int = 0
     link: str = ""  # a symlink's text, or a hard link's absolute target
+    owner: tuple[int, int] = (0, 0)  # user and group ids
 
 
 class Readable(Protocol):
@@ -149,7 +150,8 @@ def _entry(member: tarfile.TarInfo, limit: int) -> Entry:
     if len(link) > MAX_PATH_BYTES or "\0" in link or (kind == "symlink" and not link):
         raise ValueError(f"the link {member.name!r} has no valid target")
     mtime = int(min(max(member.mtime, 0), 1 << 32))
-    return Entry(_inside(member.name), kind, member.mode & 0o7777, size, mtime, link)
+    owner = (member.uid, member.gid)
+    return Entry(_inside(member.name), kind, member.mode & 0o7777, size, mtime, link, owner)
 
 
 def _members(layer: Layer, blob: IO[bytes]) -> Iterator[tuple[Entry, Readable]]:

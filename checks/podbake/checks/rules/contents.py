@@ -40,7 +40,8 @@ def check(subject: Subject) -> Verdict:
 def _describe(entry: Entry) -> str:
     if entry.kind == "symlink":
         return f"a link to {entry.link}"
-    return f"a folder of mode {entry.mode:o}" if entry.kind == "folder" else "a file"
+    owner = " owned by {}:{}".format(*entry.owner) if any(entry.owner) else ""
+    return f"a folder of mode {entry.mode:o}{owner}" if entry.kind == "folder" else "a file"
 
 
 def _layer_faults(files: Files, base_layers: int) -> Iterator[Finding]:

@@ -68,7 +68,7 @@ def _recall(layer: Layer, cache: Cache) -> LayerIndex | None:
 
     return LayerIndex(
         layer.digest,
-        [Entry._make(entry) for entry in stored["entries"]],
+        [Entry._make([*entry[:-1], tuple(entry[-1])]) for entry in stored["entries"]],
         stored["hashes"],
         numbered("texts"),
         {number: Elf._make(elf) for number, elf in numbered("elves").items()},

@@ -28,7 +28,8 @@ _SHAPES = [
 _NAME = r"(?:password|passwd|secret|token|api[_-]?key|(?:access|secret|private)[_-]?key)"
 _SECRET_NAME = re.compile(rf"(?:.*[_.-])?(?:pg)?{_NAME}|.*[_.-](?:pass|auth)", re.IGNORECASE)
 _ASSIGNED = rf"""(?im)^[ \t]*(?:export )?["']?[\w.-]{{0,60}}{_NAME}["']?[ \t]*[=:][ \t]*"""
-_VALUE = r"""([^\s"'$<%{(\[/][^\s"'(]{7,200})"""
+# Not a variable, a path, or the version of a package such as Debian's passwd.
+_VALUE = r"""(?!\d+[:.]\d+\.)([^\s"'$<%{(\[/][^\s"'(]{7,200})"""
 _ADDRESS = ("a password in an address", re.compile(rb"://[^\s/:@\"']{0,99}:([^\s/@\"']{3,200})@\w"))
 # Libraries are full of examples of these, so they are searched for only in what is no library.
 _IN_SETTINGS = [
@@ -38,10 +39,9 @@ _IN_SETTINGS = [
     ("a registry login", re.compile(rb'"auth"\s*:\s*"([A-Za-z0-9+/=]{8,})"')),
     ("a password hash", re.compile(rb"(?m)^[\w.-]+:\$\w{1,2}\$([^:\s]{20,})")),
 ]
-_IN_CODE = [
-    ("a password or token", re.compile(rf"""{_ASSIGNED}["']{_VALUE}["'],?\s*$""".encode())),
-    _ADDRESS,
-]
+# In code it must be a string, and not one that only names another setting.
+_LITERAL = rf"""["'](?![a-z_.]*{_NAME}["']){_VALUE}["'],?\s*$"""
+_IN_CODE = [("a password or token", re.compile(f"{_ASSIGNED}{_LITERAL}".encode())), _ADDRESS]
 _LIBRARY = re.compile(r"/(?:site|dist)-packages/|^/usr/(?!local/(?:etc|bin)/|src/)|^/var/lib/dpkg/")
 _PLACEHOLDER = re.compile(
     rb"(?i)example|x{6}|\*{3}|\.\.\.|^[$<%{]|^your|^changeme$|^(?:pass(?:word)?|secret|token)$"
