@@ -21,7 +21,7 @@ _POLICY = (
 _HEADERS = {
     "Content-Security-Policy": _POLICY,
     "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
+    "Referrer-Policy": "same-origin",
     # Every file of an image has the same date, so a cached copy could outlive an upgrade.
     "Cache-Control": "no-store",
 }

@@ -24,7 +24,14 @@ _PAUSES = (0.5, 2.0)
 
 
 class Overflow(Exception):
-    """The prompt did not fit: the server refused it, or dropped part of it."""
+    """The server refused the prompt as too long."""
+
+
+class Shortened(Exception):
+    """The server dropped part of the prompt without saying so."""
+
+    def __init__(self, kept: int) -> None:
+        self.kept = kept  # tokens
 
 
 @dataclass(frozen=True)
@@ -154,8 +161,8 @@ def _reply(response: httpx.Response, messages: list[Message]) -> Reply:
             f"The extraction server's answer is not a chat completion: {_complaint(response)}",
             "Check that PODBAKE_EXTRACT_URL names an OpenAI-compatible server.",
         ) from error
-    # Some servers shorten a long prompt without saying so. A word is at least one token.
+    # A word is at least one token.
     words = sum(len(message["content"].split()) for message in messages)
     if 0 < seen < words * 0.9:
-        raise Overflow(f"it read {seen} tokens of a prompt of {words} words")
+        raise Shortened(seen)
     return Reply(text, cut_off=choice.get("finish_reason") == "length")

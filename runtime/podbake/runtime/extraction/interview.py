@@ -6,18 +6,19 @@ from typing import Any
 
 from podbake.runtime.errors import BadRequest, OcrError
 from podbake.runtime.extraction import prompts
-from podbake.runtime.extraction.chat import Chat, Overflow, Reply
+from podbake.runtime.extraction.chat import Chat, Overflow, Reply, Shortened
 from podbake.runtime.extraction.check_digits import format_named
 from podbake.runtime.extraction.parts import estimate_tokens, halve, split
 from podbake.runtime.extraction.schema import Schema
 from podbake.runtime.extraction.subschemas import for_part, for_server
 from podbake.runtime.extraction.text_index import TextIndex
 from podbake.runtime.extraction.validation import drop_forbidden_nulls, explain, violations
+from podbake.runtime.quality import find_cutoff
 
 _PARTS_AT_ONCE = 4
 _ROOM_FOR_CORRECTION = 300  # tokens
 _SMALLEST_PART = 64  # tokens
-_SPLITS_FOR_LONG_REPLY = 3
+_SPLITS_FOR_LONG_REPLY = 5
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,14 @@ class Interview:
 
     async def answers(self, text: str) -> list[Answer]:
         """One answer for each part of the text, in order."""
+        while True:
+            try:
+                return await self._split_to_fit(text)
+            except Shortened as shortened:
+                # Other parts may have lost too little to notice, so all are asked again.
+                self._chat.context = min(shortened.kept, self._chat.context * 3 // 4)
+
+    async def _split_to_fit(self, text: str) -> list[Answer]:
         preamble = estimate_tokens(prompts.instructions(self._schema, partial=True))
         room = self._chat.context - self._chat.max_tokens - preamble - _ROOM_FOR_CORRECTION
         if room < _SMALLEST_PART:
@@ -76,9 +85,10 @@ class Interview:
                 "Use a smaller schema, or lower PODBAKE_EXTRACT_MAX_TOKENS.",
             ) from error
         answer = self._judge(reply, partial)
-        # More rows than one reply can hold: fewer lines give fewer rows.
+        # More rows than one reply can hold: fewer lines give fewer rows, unless it is a loop.
         too_many_rows = answer.fields is None and reply.cut_off and "[" in reply.text
-        if too_many_rows and can_split and splits < _SPLITS_FOR_LONG_REPLY:
+        worth_splitting = too_many_rows and can_split and not find_cutoff(reply.text)
+        if worth_splitting and splits < _SPLITS_FOR_LONG_REPLY:
             return await self._each(halve(text), partial=True, splits=splits + 1)
         if answer.fault and self._check:
             return [await self._retry(asked, answer, partial)]

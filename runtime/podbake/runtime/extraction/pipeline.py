@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from podbake.runtime.errors import BadRequest
-from podbake.runtime.extraction.extractor import Extractor
 from podbake.runtime.extraction.schema import schema_option
-from podbake.runtime.outcomes import ReadOptions
+from podbake.runtime.outcomes import checked_options
 from podbake.runtime.results import Document
+from podbake.runtime.settings import load_settings
 
 Location = str | os.PathLike[str]
 
@@ -28,7 +28,7 @@ async def read_document_async(
 ) -> Document:
     """Read a PDF or an image and, given a schema, fill in `structured`.
 
-    `schema` is a name, "auto", a file, or a JSON Schema or template. `options` are ReadOptions'.
+    `schema` is a name, "auto", a file, or a JSON Schema or template. `options`: see ReadOptions.
     The work is done by the pod at `pod`, or else here, with `settings` over the environment's.
     """
     document = source if isinstance(source, bytes) else Path(source)
@@ -38,15 +38,18 @@ async def read_document_async(
         field: str | None = json.dumps(dict(schema))
     else:
         field = None if schema is None else schema_option(os.fspath(schema))
+    checked = checked_options(**dict.fromkeys(("engine", "lang", "dpi", "detect")) | options)
     if pod is None:
-        return await _read_here(document, field, ReadOptions(**options), settings)
+        from podbake.runtime import local
+
+        return await local.read_document(document, checked, load_settings(settings), field)
     if settings:
         raise BadRequest("A pod reads with its own settings", "Give `pod` or `settings`.")
 
     from podbake.runtime.client import PodClient
 
     async with PodClient(pod, token or os.environ.get("PODBAKE_API_TOKEN")) as client:
-        return await client.read(document, ReadOptions(**options), schema=field, poll=True)
+        return await client.read(document, checked, schema=field, poll=True)
 
 
 def read_document(
@@ -74,28 +77,3 @@ def _inside_event_loop() -> bool:
     except RuntimeError:
         return False
     return True
-
-
-async def _read_here(
-    source: bytes | Path,
-    field: str | None,
-    options: ReadOptions,
-    overrides: Mapping[str, Any] | None,
-) -> Document:
-    from podbake.runtime.engines.hub import Engines
-    from podbake.runtime.reader import Reader
-    from podbake.runtime.settings import load_settings
-
-    settings = load_settings(overrides)
-    engines = Engines(settings)
-    reader = Reader(settings, engines)
-    try:
-        extractor = Extractor(settings, engines.servers)
-        schema = None if field is None else extractor.resolve(field)
-        document = await reader.read(source, options)
-        if schema:
-            document.structured = await extractor.extract(document, schema)
-        return document
-    finally:
-        reader.close()
-        await engines.close()

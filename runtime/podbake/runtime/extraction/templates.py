@@ -41,6 +41,8 @@ def _scalar(hint: str) -> dict[str, Any]:
         node = {"type": [*dict.fromkeys(words), "null"]}
     elif len(words) == 1 and (code := format_named(words[0])):
         node = {"type": ["string", "null"], "format": code}
+    elif words == ["date"]:
+        node = {"type": ["string", "null"], "format": "date"}
     if "(derived)" in hint.lower():
         node[DERIVED] = True
     return node

@@ -15,6 +15,7 @@ from podbake.runtime.results import Box, Document
 
 # A number is one word with its separators, so that 250 is not found in 1.250,00.
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|(?:[^\W\d_][\u0300-\u036f]*)+")
+_RUN = re.compile(r"[^\W_]+")
 _CURRENCIES = {"EUR": r"€|\beuros?\b", "USD": r"\$|\bdollar[is]?\b", "GBP": r"£|\bsterline\b"}
 _SIMILAR = 0.85
 _SHORTEST_SIMILAR = 8
@@ -64,7 +65,16 @@ class TextIndex:
 
     @cached_property
     def _numbers(self) -> dict[Decimal, list[Span]]:
-        return numbers_in(self._text)
+        dated = {at for spans in self._dates.values() for span in spans for at in range(*span)}
+        return {
+            number: [
+                (start, end)
+                for start, end in spans
+                # A date states its year, but its day is no quantity.
+                if self._stands_alone(start, end) and (start not in dated or end - start == 4)
+            ]
+            for number, spans in numbers_in(self._text).items()
+        }
 
     @cached_property
     def _occurrences(self) -> dict[str, list[int]]:
@@ -105,9 +115,16 @@ class TextIndex:
 
     def _stands_alone(self, start: int, end: int) -> bool:
         """Not a piece of a longer code, though IT01234567890 does state the number after IT."""
-        before, after = self._text[max(start - 3, 0) : start], self._text[end : end + 1]
-        inside_code = re.search(r"\d$|\d[^\W\d]+$|[^\W\d]{3}$", before) and end - start < 8
-        return not (inside_code or after.isdigit())
+        before = _RUN.match(self._text[max(start - 40, 0) : start][::-1])
+        after = _RUN.match(self._text, end, end + 40)
+        if not (before or after):
+            return True
+        run = (
+            (before[0][::-1] if before else "")
+            + self._text[start:end]
+            + (after[0] if after else "")
+        )
+        return len(re.findall(r"\d+(?:[.,]\d+)*", run)) < 3
 
     def find_similar(self, value: object) -> Span | None:
         """The passage that differs from this text by a few characters, if there is one."""

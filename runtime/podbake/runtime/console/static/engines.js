@@ -1,0 +1,102 @@
+// Engines: what each is doing, its venv and that venv's build, and the settings.
+
+import { api } from "./api.js";
+import { attempt, badge, card, drawer, errorSlot, facts, h, heading, show, table } from "./dom.js";
+import { bytes } from "./format.js";
+import { settingsCards } from "./settings.js";
+
+const TONES = { ready: "good", built: "good", loading: "warn", starting: "warn", building: "warn", failed: "bad" };
+const stateBadge = (state) => badge(state, TONES[state]);
+const remark = (text, isFault) => text && h("small", { class: isFault && "fault" }, text);
+
+export function enginesView() {
+  let watched = null; // the venv whose log is shown
+  let settingsShown = null;
+
+  const [pollError, buildError, settingsError] = [errorSlot(), errorSlot(), errorSlot()];
+  const [overview, helpers, settings] = [h("div"), h("div", { class: "pair" }), h("div", { class: "stack" })];
+  const logTitle = h("h3");
+  const log = h("pre", { class: "log", tabindex: 0, role: "log", "aria-label": "Build log" });
+  const build = h("div", { hidden: true }, logTitle, log);
+
+  function showBuild({ venv, state, log: text, error }) {
+    const atEnd = log.scrollTop + log.clientHeight >= log.scrollHeight - 8;
+    show(logTitle, `The ${venv} venv `, stateBadge(state));
+    const said = text || error || "No output yet.";
+    if (log.textContent !== said) log.textContent = said;
+    build.hidden = false;
+    if (atEnd) log.scrollTop = log.scrollHeight;
+  }
+
+  const watch = (venv, starting) =>
+    attempt(buildError, async () => {
+      showBuild(await (starting ? api(`v1/venvs/${venv}/build`, { method: "POST" }) : api(`v1/venvs/${venv}/log`)));
+      watched = venv;
+      log.focus();
+      await poll();
+    });
+
+  function venvCell(name, found) {
+    if (!found) return h("span", { class: "muted" }, "needs none");
+    const { venv, state, path, source } = found;
+    if (state === "built") return [h("code", {}, path), remark(`found by: ${source}`)];
+    const button = (text, starting) =>
+      h("button", { "data-key": `${text} ${name}`, "aria-label": `${text}: the ${venv} venv`, onclick: () => watch(venv, starting) }, text);
+    return h("div", { class: "actions" }, stateBadge(state), state !== "building" && button("Build", true), state !== "missing" && button("Log", false));
+  }
+
+  const drawOverview = drawer(overview, ({ engines, default: preferred }) =>
+    table(
+      "Engines",
+      ["Engine", "State", "Instances", "VRAM", "Venv"],
+      Object.entries(engines).map(([name, engine]) => [
+        [h("strong", {}, name), " ", name === preferred && badge("default")],
+        [stateBadge(engine.state), remark(engine.reason), remark(engine.error, true)],
+        engine.running == null ? engine.instances : `${engine.running} of ${engine.instances}`,
+        engine.vram ? bytes(engine.vram) : "–",
+        venvCell(name, engine.venv),
+      ]),
+    ),
+  );
+
+  const drawHelpers = drawer(helpers, ({ detection = {}, servers = [] }) => [
+    card(
+      "Detector",
+      facts([["State", detection.state && stateBadge(detection.state)], ["Mode", detection.mode], ["Weights", detection.weights ?? "none found"], ["VRAM", detection.vram ? bytes(detection.vram) : null]]),
+      remark(detection.error, true),
+    ),
+    card(
+      "Model servers",
+      servers.length
+        ? table("Model servers", ["Model", "State", "VRAM"], servers.map(({ name, state, error, vram }) => [name, [stateBadge(state), remark(error, true)], vram ? bytes(vram) : "–"]))
+        : h("p", { class: "muted" }, "None is configured."),
+    ),
+  ]);
+
+  const poll = () =>
+    attempt(pollError, async () => {
+      const described = await api("v1/ocr/engines");
+      drawOverview(described);
+      drawHelpers(described);
+      if (watched) showBuild(await api(`v1/venvs/${watched}/log`));
+    });
+
+  // Drawn again only if the pod's values changed, so that a look at another view costs no edit.
+  const enter = () =>
+    attempt(settingsError, async () => {
+      const current = await api("v1/settings");
+      if (JSON.stringify(current) !== settingsShown) show(settings, settingsCards(current));
+      settingsShown = JSON.stringify(current);
+    });
+
+  const element = h(
+    "section",
+    {},
+    heading("Engines", "An engine loads at its first page."),
+    h("div", { class: "stack" }, pollError, h("div", { class: "card" }, overview, buildError, build), helpers),
+    h("header", { class: "heading" }, h("h2", {}, "Settings"), h("p", {}, "Kept in the pod's data folder, so they survive a restart.")),
+    settingsError,
+    settings,
+  );
+  return { element, enter, poll };
+}
