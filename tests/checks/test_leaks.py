@@ -115,7 +115,8 @@ def test_a_waiver_covers_its_check_and_its_paths_alone(bench):
         return [each.split()[0] for each in bench.findings("no-weights", extra=extra, tail=tail)]
 
     assert left(waiver("no-weights", "/m/**")) == ["/other"]
-    assert left(waiver("no-weights", "/m/*")) == ["/m/deep/b", "/other"]
+    assert left(waiver("no-weights", "/*/a")) == ["/m/deep/b", "/other"]
+    assert left(waiver("no-weights", "/m/dee")) == ["/m/a", "/m/deep/b", "/other"]
     assert left(waiver("no-secrets", "/m/**")) == ["/m/a", "/m/deep/b", "/other"]
 
 
