@@ -1,16 +1,83 @@
+import functools
 import os
 
 import pytest
 from hypothesis import settings
 
+from podbake.images import daemon
+from podbake.images.bake import bake
+from podbake.images.layout import default_tag, record_build
+from podbake.resolver.cache import Cache
+from podbake.resolver.hostvenv import build_profile_venv
+from podbake.resolver.loader import BUILT_IN, load_profile
 from tests.support import KEPT
+from tests.support.docker import docker_engine
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1", RAY_USAGE_STATS_ENABLED="0")
+# The user's own cache, so that what `make image` built is not built again.
+SHARED_CACHE = Cache.default()
 
 
 @pytest.fixture(scope="session")
 def engine_venv():
     """engine_venv("surya" | "paddle" | "doctr"): that venv of the `ocr` profile, on this host."""
-    return lambda name: KEPT / "venvs" / name
+
+    @functools.cache
+    def build(name):
+        folder = KEPT / "locked-venvs" / name
+        build_profile_venv(load_profile(BUILT_IN / "ocr").venvs[name], folder, SHARED_CACHE)
+        return folder
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def built_image():
+    """built_image("lite" | "ocr"): the image of that built-in profile, with today's code."""
+
+    @functools.cache
+    def build(name):
+        profile = load_profile(BUILT_IN / name)
+        with SHARED_CACHE.lock(f"tests-{name}"):
+            image = bake(profile, SHARED_CACHE)
+            record_build(image, profile, SHARED_CACHE, default_tag(profile))
+        return image
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def docker_host():
+    """The address of an engine with no bridge: $PODBAKE_TEST_DOCKER, or one started now."""
+    if running := os.environ.get("PODBAKE_TEST_DOCKER"):
+        yield running
+    else:
+        with docker_engine() as engine:
+            yield engine.host
+
+
+@pytest.fixture(scope="session")
+def docker_client(docker_host):
+    import docker
+
+    client = docker.DockerClient(docker_host, timeout=600)
+    yield client
+    client.close()
+
+
+@pytest.fixture(scope="session")
+def loaded_image(built_image, docker_host):
+    """loaded_image("lite" | "ocr"): its tag in the tests' engine."""
+
+    @functools.cache
+    def load(name):
+        image = built_image(name)
+        tag = f"podbake-{name}:{image.digest[7:19]}"
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("DOCKER_HOST", docker_host)
+            daemon.load(image, tag)
+        return tag
+
+    return load

@@ -82,7 +82,7 @@ class Cache:
     def scratch(self) -> Iterator[Path]:
         """A folder on the cache's file system, removed afterwards."""
         (self.root / "tmp").mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(dir=self.root / "tmp"))
+        folder = Path(tempfile.mkdtemp(prefix="podbake-", dir=self.root / "tmp"))
         try:
             yield folder
         finally:

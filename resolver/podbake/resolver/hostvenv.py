@@ -38,6 +38,11 @@ def is_built(folder: Path) -> bool:
     return (folder / _MARKER).is_file() and (folder / "bin/python").exists()
 
 
+def built_from(folder: Path) -> str | None:
+    """The `Lock.pins_digest` of a whole venv that podbake built."""
+    return (folder / _MARKER).read_text(encoding="utf-8") if is_built(folder) else None
+
+
 def _install(lock: Lock, folder: Path, sources: Sources, progress: Progress, log: bool) -> None:
     from podbake.resolver.torch_index import bind_torch
     from podbake.resolver.uvtool import index_options, run_uv
@@ -71,7 +76,7 @@ def build_venv(
     partial = into.with_name(f".{into.name}.partial")
     with into.with_name(f".{into.name}.lock").open("a") as guard:
         fcntl.flock(guard, fcntl.LOCK_EX)
-        if is_built(into) and (into / _MARKER).read_text(encoding="utf-8") == lock.pins_digest:
+        if built_from(into) == lock.pins_digest:
             return False
         if into.exists() and any(into.iterdir()) and not (into / _MARKER).exists():
             raise InputError(

@@ -170,6 +170,7 @@ def _declared(name: str, table: VenvTable, file: ProfileFile, path: Path, base: 
         target=base.target,
         requirements=tuple(table.requirements),
         requirements_file=folder / table.requirements_file if table.requirements_file else None,
+        constraints=tuple(table.constraints),
         torch=table.torch,
         exclude=tuple(sorted({canonicalize_name(package) for package in table.exclude})),
         prune=tuple(table.prune),

@@ -143,3 +143,9 @@ def lock_venv(
     if lock != old:
         write_atomic(venv.lock_path, lock.render())
     return describe_changes(old, lock)
+
+
+def write_missing_lock(venv: Venv, cache: Cache, progress: Progress) -> None:
+    if not venv.lock_path.exists():
+        lock_venv(venv, cache, progress)
+        progress.note(f"Wrote {venv.lock_path}; keep it with the profile")

@@ -71,6 +71,7 @@ class Venv:
     target: Target = Target()
     requirements: tuple[str, ...] = ()
     requirements_file: Path | None = None
+    constraints: tuple[str, ...] = ()
     torch: str | None = None
     exclude: tuple[str, ...] = ()
     prune: tuple[str, ...] = ()

@@ -90,6 +90,7 @@ class VenvTable(_Table):
     from_: str | None = Field(None, description="Take that profile's venv of this name, whole")
     requirements: list[str] = Field([], description="Requirements, or paths of local projects")
     requirements_file: str | None = Field(None, description="A requirements file")
+    constraints: list[str] = Field([], description="Limits on packages, if they are needed")
     torch: Literal["cpu", "cuda"] | None = Field(None, description="The build of torch to allow")
     exclude: list[PackageName] = Field([], description="Dependencies to leave out")
     prune: list[SiteGlob] = Field([], description="Globs under site-packages to leave out")

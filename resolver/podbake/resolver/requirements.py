@@ -152,6 +152,13 @@ def requirements_of(venv: Venv) -> Requirements:
             'or torch = "cpu" in the profile.',
         )
     origin = f"{venv.profile_path} (venv.{venv.name})"
-    for line in venv.requirements:
-        _add(found, " ".join(line.split()), origin, venv.profile_path.parent, constraint=False)
+    for lines, constraint in ((venv.requirements, False), (venv.constraints, True)):
+        for line in lines:
+            _add(
+                found,
+                " ".join(line.split()),
+                origin,
+                venv.profile_path.parent,
+                constraint=constraint,
+            )
     return found

@@ -1,0 +1,100 @@
+"""podbake build"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from podbake.cli.console import TerminalProgress, new_app, print_json, print_table
+from podbake.cli.pipeline import Build, BuildRequest, build_image
+from podbake.images.contents import read_manifest
+from podbake.resolver.cache import Cache
+from podbake.resolver.loader import load_profile
+from podbake.resolver.manifest import ImageManifest
+from podbake.resolver.sizes import format_size
+
+app = new_app()
+
+
+@app.command()
+def build(
+    profile: Annotated[str, typer.Argument(metavar="PROFILE", help="A name or a folder.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write an OCI layout here.")
+    ] = None,
+    load: Annotated[bool, typer.Option("--load", help="Hand the image to Docker.")] = False,
+    push: Annotated[str | None, typer.Option(metavar="REF", help="Push it to a registry.")] = None,
+    tag: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="In Docker and the layout; default podbake-PROFILE."),
+    ] = None,
+    no_check: Annotated[bool, typer.Option("--no-check", help="Skip the checks.")] = False,
+    refresh_base: Annotated[
+        bool, typer.Option("--refresh-base", help="Take today's Debian, or base image.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Bake a profile into an image and check it. Only an image that passes is loaded or pushed."""
+    request = BuildRequest(out, tag, load, push, not no_check, refresh_base)
+    progress = TerminalProgress()
+    result = build_image(load_profile(profile), request, Cache.default(), progress)
+    manifest = read_manifest(result.image)
+    if as_json:
+        print_json(_as_json(result, manifest))
+    else:
+        _print(result, manifest, profile)
+    if result.failed:
+        progress.note("The image did not pass its checks, so it was neither loaded nor pushed.")
+        raise typer.Exit(1)
+
+
+def _as_json(result: Build, manifest: ImageManifest) -> dict[str, Any]:
+    pushed = result.pushed
+    return {
+        "format": 1,
+        "profile": manifest.profile,
+        "tag": result.tag,
+        "digest": result.image.digest,
+        "layout": str(result.layout),
+        "size": result.image.size,
+        "layers": len(result.image.layers),
+        "venvs": {
+            name: {"baked": venv.baked, "packages": len(venv.wheels), "size": venv.size}
+            for name, venv in manifest.venvs.items()
+        },
+        "checks": result.report and result.report.as_json(),
+        "loaded": result.loaded,
+        "pushed": pushed
+        and {
+            "reference": pushed.reference,
+            "layers": [layer.digest for layer in pushed.uploaded],
+            "bytes": pushed.uploaded_bytes,
+        },
+    }
+
+
+def _print(result: Build, manifest: ImageManifest, profile: str) -> None:
+    if result.report:
+        from podbake.cli.reports import print_report
+
+        print_report(result.report)
+        print()
+    rows = [
+        (name, str(len(venv.wheels)), format_size(venv.size))
+        if venv.baked
+        else (name, "-", "built on the pod")
+        for name, venv in manifest.venvs.items()
+    ]
+    base = ("(base)", str(len(manifest.base.packages)), format_size(manifest.base.size))
+    print_table(("venv", "packages", "unpacked"), [*rows, base], right=2)
+    image = result.image
+    print(f"\nimage   {result.tag}{' (in Docker)' if result.loaded else ''}")
+    print(f"size    {format_size(image.size)} compressed, in {len(image.layers)} layers")
+    print(f"layout  {result.layout}")
+    if pushed := result.pushed:
+        sent = f"{len(pushed.uploaded)} layers, {format_size(pushed.uploaded_bytes)}"
+        print(f"pushed  {pushed.reference} ({sent})")
+    if not result.failed:
+        print(f"run     podbake run {shlex.quote(profile)}")
+    print(f"digest  {image.digest}")

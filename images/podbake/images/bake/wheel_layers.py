@@ -1,0 +1,113 @@
+"""Building a planned layer of wheels, or finding it in the cache."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from email.parser import HeaderParser
+from os import cpu_count
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from podbake.images.bake.plan import LayerPlan
+from podbake.images.base import Interpreter
+from podbake.images.image import Layer
+from podbake.images.writer import LAYER_FORMAT, StoredLayer, new_layer
+from podbake.resolver.cache import Cache, key_of
+from podbake.resolver.errors import InputError
+from podbake.resolver.progress import Progress
+
+# Each thread holds a batch of sources; more of them would pass 400 MB.
+_MAX_THREADS = 8
+
+
+@dataclass(frozen=True)
+class BakedWheel:
+    layer: str
+    sizes: dict[str, int]  # by venv
+    licence: str
+    requires: list[str]
+
+
+@dataclass(frozen=True)
+class WheelLayer:
+    layer: Layer
+    wheels: dict[str, BakedWheel]  # by sha256
+
+
+def _licence(metadata: Any) -> str:
+    if expression := metadata.get("License-Expression"):
+        return str(expression).strip()
+    stated = str(metadata.get("License") or "").strip()
+    if stated and stated != "UNKNOWN" and "\n" not in stated and len(stated) <= 80:
+        return stated
+    classifiers = (str(line) for line in metadata.get_all("Classifier", []))
+    names = (line.rpartition("::")[2].strip() for line in classifiers if line.startswith("License"))
+    return ", ".join(name for name in names if name != "OSI Approved")
+
+
+def _build(plan: LayerPlan, interpreter: Interpreter, cache: Cache) -> dict[str, Any]:
+    from podbake.images.bake.archive import WheelArchive
+    from podbake.images.bake.install import WheelInstaller
+
+    wheels = {}
+    with new_layer(cache) as writer:
+        for placement in plan:
+            wheel = placement.wheel
+            with WheelArchive(wheel) as archive:
+                metadata = HeaderParser().parsestr(archive.metadata_file("METADATA"))
+                if canonicalize_name(str(metadata.get("Name", "")).strip()) != wheel.name:
+                    raise wheel.refuse(f"its METADATA is that of {metadata.get('Name')}")
+                try:
+                    installer = WheelInstaller(archive, placement.venvs, writer)
+                    sizes = installer.install(interpreter, cache)
+                except FileExistsError as clash:
+                    others = ", ".join(item.wheel.name for item in plan if item is not placement)
+                    raise InputError(
+                        f"{wheel.filename}: {clash} (the layer also holds: {others or 'nothing'})",
+                        "Leave one of the two out with `exclude` or `prune`.",
+                    ) from None
+            requires = [str(line) for line in metadata.get_all("Requires-Dist", [])]
+            wheels[wheel.sha256] = [sizes, _licence(metadata), requires]
+    return {**vars(writer.stored), "wheels": wheels}
+
+
+def _key(plan: LayerPlan, interpreter: Interpreter) -> str:
+    contents = [
+        (item.wheel.sha256, [(venv.site_packages, venv.prune) for venv in item.venvs])
+        for item in plan
+    ]
+    return key_of(LAYER_FORMAT, interpreter.identity, contents)
+
+
+def _weight(plan: LayerPlan) -> int:
+    return sum(item.wheel.size for item in plan)
+
+
+def wheel_layers(
+    plans: Sequence[LayerPlan], interpreter: Interpreter, cache: Cache, progress: Progress
+) -> list[WheelLayer]:
+    keyed = {_key(plan, interpreter): plan for plan in plans}
+    records = {key: cache.recall("layers", key) for key in keyed}
+    stale = [
+        key for key, found in records.items() if not (found and cache.has_blob(found["digest"]))
+    ]
+    if stale:
+        title = f"Baking {len(stale)} of {len(plans)} layers"
+        with progress.step(title, sum(_weight(keyed[key]) for key in stale)) as advance:
+
+            def build(key: str) -> None:
+                records[key] = _build(keyed[key], interpreter, cache)
+                cache.remember("layers", key, records[key])
+                advance(_weight(keyed[key]))
+
+            with ThreadPoolExecutor(min(cpu_count() or 1, _MAX_THREADS)) as pool:
+                list(pool.map(build, stale))
+    return [_described(keyed[key], record, cache) for key, record in records.items()]
+
+
+def _described(plan: LayerPlan, record: dict[str, Any], cache: Cache) -> WheelLayer:
+    stored = StoredLayer(record["digest"], record["size"], record["diff_id"])
+    names = ", ".join(dict.fromkeys(item.wheel.name for item in plan))
+    wheels = {sha: BakedWheel(stored.digest, *facts) for sha, facts in record["wheels"].items()}
+    return WheelLayer(stored.in_cache(cache, names), wheels)

@@ -1,0 +1,161 @@
+"""Images in OCI layouts: a folder of the user's, and the last build of each profile."""
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from podbake.images.image import (
+    INDEX_TYPE,
+    Image,
+    Layer,
+    checked_digest,
+    digest_of,
+    image_from_blobs,
+)
+from podbake.resolver.cache import Cache, key_of
+from podbake.resolver.errors import InputError, PodbakeError
+from podbake.resolver.files import atomic_file, sha256_of, write_atomic
+from podbake.resolver.profile import Profile
+
+_MARKER = {"imageLayoutVersion": "1.0.0"}
+_WRITER = {"podbake.layout": "1"}
+_REBUILD = "Give a folder that `podbake build --out` or skopeo wrote, or build the image again."
+
+
+def default_tag(profile: Profile) -> str:
+    name = re.sub(r"[^a-z0-9]+", "-", f"podbake-{profile.name}".lower()).strip("-")
+    return f"{name}:latest"
+
+
+def _blob(folder: Path, digest: str) -> Path:
+    return folder / "blobs" / "sha256" / checked_digest(digest).removeprefix("sha256:")
+
+
+def _only_image(index: dict[str, Any]) -> str:
+    digests = {
+        entry["digest"]
+        for entry in index["manifests"]
+        if entry.get("platform", {}).get("architecture", "amd64") == "amd64"
+        and "artifactType" not in entry
+    }
+    if len(digests) != 1:
+        raise ValueError(f"it holds {len(digests)} images for amd64, not one")
+    return str(digests.pop())
+
+
+def read_layout(folder: Path) -> Image:
+    def open_blob(digest: str) -> BinaryIO:
+        try:
+            return _blob(folder, digest).open("rb")
+        except OSError as error:
+            raise InputError(f"{folder}: blob {digest}: {error.strerror}", _REBUILD) from None
+
+    try:
+        content = (folder / "index.json").read_bytes()
+        while "manifests" in (document := json.loads(content)):
+            digest = _only_image(document)
+            with open_blob(digest) as stream:
+                content = stream.read(4 << 20)
+            if digest_of(content) != digest:
+                raise ValueError(f"the manifest {digest} is damaged")
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{folder}: not an OCI image layout: {error}", _REBUILD) from None
+    return image_from_blobs(str(folder), content, open_blob)
+
+
+def _write_index(image: Image, folder: Path, tag: str) -> None:
+    names = {"org.opencontainers.image.ref.name": tag}
+    entry = {"mediaType": image.media_type, "digest": image.digest, "annotations": names}
+    index = {
+        "schemaVersion": 2,
+        "mediaType": INDEX_TYPE,
+        "manifests": [{**entry, "size": len(image.manifest_bytes)}],
+        "annotations": _WRITER,
+    }
+    # What `docker load` reads, before Docker 25.
+    for_docker = {
+        "Config": str(_blob(Path(), image.config_digest)),
+        "RepoTags": [tag],
+        "Layers": [str(_blob(Path(), layer.digest)) for layer in image.layers],
+    }
+    write_atomic(folder / "oci-layout", json.dumps(_MARKER))
+    write_atomic(folder / "manifest.json", json.dumps([for_docker]))
+    write_atomic(folder / "index.json", json.dumps(index))
+
+
+def _copy_layer(layer: Layer, target: Path) -> None:
+    if target.is_file() and f"sha256:{sha256_of(target)}" == layer.digest:
+        return
+    digest = hashlib.sha256()
+    with layer.open() as source, atomic_file(target) as copy:
+        while chunk := source.read(1 << 20):
+            digest.update(chunk)
+            copy.write(chunk)
+        if f"sha256:{digest.hexdigest()}" != layer.digest:
+            raise PodbakeError(
+                f"layer {layer.digest} is damaged", "Run `podbake cache prune --all`, then build."
+            )
+
+
+def refuse_foreign_folder(folder: Path) -> None:
+    """An output folder is replaced, so it must be new, empty or podbake's own."""
+    if not folder.exists():
+        return
+    try:
+        names = {name for name in os.listdir(folder) if not name.endswith(".partial")}
+        if "index.json" in names:
+            ours = json.loads((folder / "index.json").read_bytes())["annotations"] == _WRITER
+        else:
+            ours = not names or "oci-layout" in names
+    except (NotADirectoryError, ValueError, KeyError, TypeError):
+        ours = False
+    if not ours:
+        raise InputError(
+            f"{folder} holds something that podbake did not write", "Choose a new or empty folder."
+        )
+
+
+def write_layout(image: Image, folder: Path, tag: str) -> None:
+    """The index is written last, so the folder holds the old image or the new, never a mix."""
+    refuse_foreign_folder(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    guard = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(guard, fcntl.LOCK_EX)
+        write_atomic(folder / "oci-layout", json.dumps(_MARKER))
+        for layer in image.layers:
+            _copy_layer(layer, _blob(folder, layer.digest))
+        for content in (image.config_bytes, image.manifest_bytes):
+            write_atomic(_blob(folder, digest_of(content)), content)
+        _write_index(image, folder, tag)
+        digests = (image.digest, image.config_digest, *(layer.digest for layer in image.layers))
+        used = {_blob(folder, digest) for digest in digests}
+        for unused in set((folder / "blobs/sha256").iterdir()) - used:
+            unused.unlink()
+    finally:
+        os.close(guard)
+
+
+def _last_build_folder(profile: Profile, cache: Cache) -> Path:
+    return cache.root / "images" / f"{profile.name}-{key_of(str(profile.path))[:8]}"
+
+
+def record_build(image: Image, profile: Profile, cache: Cache, tag: str) -> Path:
+    """Make a baked image the profile's last build: a layout that shares the cache's blobs."""
+    folder = _last_build_folder(profile, cache)
+    cache.put_blob(image.config_bytes)
+    cache.put_blob(image.manifest_bytes)
+    with cache.lock("last-build"):
+        _write_index(image, folder, tag)
+        if not (folder / "blobs").is_symlink():
+            (folder / "blobs").symlink_to("../../blobs")
+    return folder
+
+
+def last_built(profile: Profile, cache: Cache) -> Image | None:
+    folder = _last_build_folder(profile, cache)
+    return read_layout(folder) if (folder / "index.json").exists() else None

@@ -1,0 +1,168 @@
+"""Writing a layer: a tar in gzip members, some of them lifted from wheels as they are."""
+
+import hashlib
+import posixpath
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import deflate
+
+from podbake.images.image import CONTENT_ANNOTATION, Layer
+from podbake.resolver.cache import Cache
+from podbake.resolver.version import __version__
+
+MTIME = 946684800  # 2000-01-01: fixed, and late enough for zip
+FILE, HARD_LINK, SYMLINK, FOLDER = b"0", b"1", b"2", b"5"
+# libdeflate, unlike ISA-L and zlib-ng, gives the same bytes on every processor.
+_LEVEL = 5
+_BLOCK = 1 << 20
+_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
+# Part of every cached layer's key. Raise the number when a layer's bytes change.
+LAYER_FORMAT = (1, __version__, deflate.__version__, _LEVEL)
+_HEADER = struct.Struct("100s8s8s8s12s12s8s1s100s8s80x155s12x")
+
+
+def _pax_record(key: str, value: bytes) -> bytes:
+    body = b" %s=%s\n" % (key.encode(), value)
+    length = len(body) + len(str(len(body) + len(str(len(body)))))  # It counts its own digits.
+    return b"%d%s" % (length, body)
+
+
+def _padding(size: int) -> bytes:
+    return bytes(-size % 512)
+
+
+def tar_header(
+    path: str,
+    kind: bytes,
+    mode: int,
+    size: int = 0,
+    link: str = "",
+    owner: tuple[int, int] = (0, 0),
+) -> bytes:
+    """ustar, with a pax header for what ustar cannot say. tarfile's bytes vary with Python's."""
+    whole = path.lstrip("/").encode(errors="surrogateescape") + (b"/" if kind == FOLDER else b"")
+    target = link.encode(errors="surrogateescape")
+    prefix, name, records = b"", whole, b""
+    if len(whole) > 100 and (cut := whole.rfind(b"/", 0, min(156, len(whole) - 1))) > 0:
+        prefix, name = whole[:cut], whole[cut + 1 :]
+    if len(name) > 100 or not whole.isascii():
+        prefix, name, records = b"", b"pax", _pax_record("path", whole)
+    if len(target) > 100 or not target.isascii():
+        target, records = b"pax", records + _pax_record("linkpath", target)
+    if size >= 8**11:
+        size, records = 0, records + _pax_record("size", b"%d" % size)
+    numbers = (b"%07o" % mode, b"%07o" % owner[0], b"%07o" % owner[1], b"%011o" % size)
+    block = _HEADER.pack(
+        name, *numbers, b"%011o" % MTIME, b" " * 8, kind, target, b"ustar\x0000", prefix
+    )
+    block = b"%s%06o\0%s" % (block[:148], sum(block), block[155:])
+    if records:
+        return (
+            tar_header("pax", b"x", 0o644, len(records)) + records + _padding(len(records)) + block
+        )
+    return block
+
+
+@dataclass(frozen=True)
+class StoredLayer:
+    digest: str
+    size: int
+    diff_id: str
+
+    def in_cache(self, cache: Cache, content: str) -> Layer:
+        path = cache.blob_path(self.digest)
+        notes = {CONTENT_ANNOTATION: content}
+        return Layer(
+            self.digest, self.size, self.diff_id, lambda: path.open("rb"), annotations=notes
+        )
+
+
+class LayerWriter:
+    def __init__(self, output: BinaryIO) -> None:
+        self._output = output
+        self._stored, self._plain = hashlib.sha256(), hashlib.sha256()
+        self._pending = bytearray()
+        self.kinds: dict[str, bytes] = {"/": FOLDER}  # Docker rejects a path that stands twice.
+
+    def _emit(self, data: bytes | bytearray) -> None:
+        self._stored.update(data)
+        self._output.write(data)
+
+    def _flush(self, at_least: int = 1) -> None:
+        while len(self._pending) >= at_least:
+            block = self._pending[:_BLOCK]
+            del self._pending[:_BLOCK]
+            self._plain.update(block)
+            self._emit(deflate.gzip_compress(block, _LEVEL))
+
+    def write(self, data: bytes) -> None:
+        """Bytes of the tar. How they are divided between calls makes no difference."""
+        self._pending += data
+        if len(self._pending) >= _BLOCK:
+            self._flush(_BLOCK)
+
+    def _begin(self, path: str, kind: bytes, mode: int, size: int = 0, link: str = "") -> None:
+        self.folder(posixpath.dirname(path))
+        if path in self.kinds:
+            raise FileExistsError(f"{path} would stand twice in one layer")
+        self.kinds[path] = kind
+        self.write(tar_header(path, kind, mode, size, link))
+
+    def folder(self, path: str, mode: int = 0o755, owner: tuple[int, int] = (0, 0)) -> None:
+        if path not in self.kinds:
+            self.folder(posixpath.dirname(path))
+            self.kinds[path] = FOLDER
+            self.write(tar_header(path, FOLDER, mode, owner=owner))
+        elif self.kinds[path] != FOLDER:
+            raise FileExistsError(f"{path} would be both a file and a folder")
+
+    def file(self, path: str, content: bytes, mode: int = 0o644) -> None:
+        self.stream(path, [content], len(content), mode)
+
+    def stream(self, path: str, chunks: Iterable[bytes], size: int, mode: int) -> None:
+        self._begin(path, FILE, mode, size)
+        for chunk in chunks:
+            self.write(chunk)
+        self.write(_padding(size))
+
+    def splice(
+        self, path: str, pairs: Iterable[tuple[bytes, bytes]], size: int, crc: int, mode: int
+    ) -> None:
+        """A file from a raw deflate stream, given in (deflated, inflated) pieces."""
+        self._begin(path, FILE, mode, size)
+        self._flush()
+        self._emit(_GZIP_HEADER)
+        for deflated, inflated in pairs:
+            self._emit(deflated)
+            self._plain.update(inflated)
+        self._emit(struct.pack("<II", crc, size & 0xFFFFFFFF))
+        self.write(_padding(size))
+
+    def hard_link(self, path: str, target: str, mode: int) -> None:
+        """The mode must be the file's own: a link's header overwrites it."""
+        self._begin(path, HARD_LINK, mode, link=target.lstrip("/"))
+
+    def symlink(self, path: str, target: str) -> None:
+        self._begin(path, SYMLINK, 0o777, link=target)
+
+    def finish(self, *, end_archive: bool = True) -> StoredLayer:
+        self.write(bytes(1024 if end_archive else 0))
+        self._flush()
+        digest, diff_id = (f"sha256:{part.hexdigest()}" for part in (self._stored, self._plain))
+        self.stored = StoredLayer(digest, self._output.tell(), diff_id)
+        return self.stored
+
+
+@contextmanager
+def new_layer(cache: Cache, *, end_archive: bool = True) -> Iterator[LayerWriter]:
+    """A layer that enters the cache only if the block succeeds; `.stored` then describes it."""
+    with cache.scratch() as scratch:
+        with (scratch / "layer").open("wb") as output:
+            writer = LayerWriter(output)
+            yield writer
+            writer.finish(end_archive=end_archive)
+        cache.adopt_blob(scratch / "layer", writer.stored.digest)
