@@ -12,6 +12,7 @@ from podbake.resolver.hostvenv import build_profile_venv
 from podbake.resolver.loader import BUILT_IN, load_profile
 from tests.support import KEPT
 from tests.support.docker import docker_engine
+from tests.support.profiles import Workshop, seed_base
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
@@ -81,3 +82,35 @@ def loaded_image(built_image, docker_host):
         return tag
 
     return load
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch, capfd):
+    """An empty folder and cache, with none of this machine's pip or uv settings."""
+    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv-cache"))
+    monkeypatch.setenv("PODBAKE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    return Workshop(tmp_path / "work", Cache(tmp_path / "cache"), capfd)
+
+
+@pytest.fixture(scope="session")
+def seeded_cache(tmp_path_factory):
+    cache = Cache(tmp_path_factory.mktemp("cache"))
+    seed_base(cache, SHARED_CACHE)
+    return cache
+
+
+@pytest.fixture
+def workshop(desk, seeded_cache, monkeypatch):
+    """A `desk` that can bake: its cache, shared with other tests, holds a Debian base."""
+    monkeypatch.setenv("PODBAKE_CACHE", str(seeded_cache.root))
+    desk.cache = seeded_cache
+    return desk

@@ -1,6 +1,7 @@
 """Building a venv on this machine from a lock."""
 
 import fcntl
+import platform
 import shutil
 import sys
 from pathlib import Path
@@ -99,6 +100,12 @@ def build_venv(
     return True
 
 
+def _runs_here(target: Target) -> bool:
+    library, version = platform.libc_ver()
+    here = (sys.platform, platform.machine(), library) == ("linux", "x86_64", "glibc")
+    return here and Target(target.python, version).runs(target)
+
+
 def build_profile_venv(venv: Venv, into: Path, cache: Cache, progress: Progress = SILENT) -> bool:
     """`build_venv` with the profile's own sources and local projects."""
     from podbake.resolver.freshness import require_current
@@ -107,11 +114,15 @@ def build_profile_venv(venv: Venv, into: Path, cache: Cache, progress: Progress 
 
     lock = require_current(venv)
     refuse_wrong_packages(venv, lock)
-    pins = [lock.pins[name] for name in lock.built]
+    if built_from(into) == lock.pins_digest:
+        return False
+    # Where the image's own wheels run, they are used: the same files, fetched once.
+    same_wheels = _runs_here(venv.target)
+    pins = [pin for name, pin in lock.pins.items() if same_wheels or name in lock.built]
     with cache.scratch() as scratch:
         for wheel in obtain(venv, lock, pins, WheelStore(cache), progress).values():
-            shutil.copyfile(wheel.path, scratch / wheel.filename)
-        sources = sources_of(venv).with_links([str(scratch)])
+            (scratch / wheel.filename).symlink_to(wheel.path)
+        sources = sources_of(venv).with_links([str(scratch)], only=same_wheels)
         with progress.step(f"Installing {len(lock.pins)} packages"):
             return build_venv(venv.lock_path, into, sources=sources, progress=progress)
 

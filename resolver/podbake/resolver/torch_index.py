@@ -26,6 +26,10 @@ class TorchBinding:
     constraints: tuple[str, ...] = ()
 
 
+def cpu_index() -> str:
+    return (os.environ.get("PODBAKE_TORCH_INDEX") or CPU_INDEX).rstrip("/")
+
+
 def _held_to(listing: str) -> tuple[str, ...]:
     """Keeps a newer CUDA release from outranking the CPU builds; at one version, +cpu wins."""
     versions: dict[str, list[Version]] = {}
@@ -49,7 +53,7 @@ def _bind_cpu(sources: Sources, progress: Progress) -> TorchBinding:
     fallback = TorchBinding(sources, constraints=_held_to(local))
     if sources.no_index or sources.offline:
         return fallback
-    index = os.environ.get("PODBAKE_TORCH_INDEX", CPU_INDEX).rstrip("/")
+    index = cpu_index()
     family_pages = [f"{index}/{name}/" for name in TORCH_FAMILY]
     with closing(Downloader(sources.with_links(family_pages))) as downloader:
         if downloader.reaches(family_pages[0]):
