@@ -75,8 +75,13 @@ def up(
 
 
 async def run(
-    store: Store, provider: Provider, settings: "SettingsStore", progress: Progress = SILENT
+    store: Store,
+    provider: Provider,
+    settings: "SettingsStore",
+    progress: Progress = SILENT,
+    stop: asyncio.Event | None = None,
 ) -> None:
+    """A declared fleet's controller and gateway. With `stop`, signals are the caller's."""
     from podbake.fleet.controller import Controller
     from podbake.fleet.gateway import FleetReader, create_gateway
     from podbake.fleet.probe import HttpProbe, pod_http
@@ -93,7 +98,7 @@ async def run(
             settings, store.declared(), controller.balancer, http, poll=provider.cuts_long_requests
         )
         stack.push_async_callback(reader.close)
-        stop = _stop_on_signal()
+        stop = stop or _stop_on_signal()
         gateway = asyncio.create_task(serve(create_gateway(settings, store, reader), stop))
         control = asyncio.create_task(controller.run())
         await asyncio.wait([gateway, control], return_when=asyncio.FIRST_COMPLETED)

@@ -57,7 +57,7 @@ class RunPodProvider:
         reference, cache = parse_reference(self._spec.image), Cache.default()
         with progress.step(f"Reading the manifest of {reference}"), cache.lock("use", shared=True):
             image = pull(reference, cache)
-            return str(reference.at(image.digest)), read_manifest(image)
+            return f"{reference.name}@{image.digest}", read_manifest(image)
 
     async def pods(self, prefix: str) -> list[Rented]:
         reply = await self._request("GET", "/v2/pods")

@@ -1,0 +1,126 @@
+"""The gateway over real pods: the runtime itself, in processes of this host."""
+
+import asyncio
+import json
+import threading
+
+import pytest
+
+from podbake.runtime.client import PodClient
+from podbake.runtime.outcomes import ReadOptions
+from podbake.runtime.results import Document
+from tests.support import CASES, EXPECTED
+from tests.support.fleet_pods import LITE, pdf_of, running_gateway, surya_pods
+from tests.support.model_server import SURYA, ModelServer
+
+pytestmark = pytest.mark.slow
+DOCUMENTS = CASES / "documents"
+ONE_WORKER = {"PODBAKE_TESSERACT_INSTANCES": "1"}
+TITLE = EXPECTED["documents"]["clean.png"]["pages"][0].splitlines()[0]
+
+
+def test_a_document_reads_as_on_one_pod_and_so_do_errors(tmp_path):
+    async def scenario():
+        options = {"env": ONE_WORKER, "settings": {"lang": "it"}}
+        async with running_gateway(tmp_path, LITE, pods=2, **options) as gateway:
+            pod = gateway.store.fleet().pods[0]
+            async with PodClient(pod.url, gateway.store.declared().token) as direct:
+                for name in ("blank_middle.pdf", "three_pages_g4.tif", "form.pdf", "exif_6.jpg"):
+                    content = (DOCUMENTS / name).read_bytes()
+                    reply, alone = await asyncio.gather(
+                        gateway.read(content), direct.read(content, ReadOptions(lang="it"))
+                    )
+                    assert Document.model_validate(reply.json()) == alone, name
+                    assert "BORGOFINTO" in alone.text
+            assert len({url.port for url, _ in gateway.sent}) == 2
+
+            sent = len(gateway.sent)
+            locked = await gateway.read((DOCUMENTS / "user_password.pdf").read_bytes())
+            assert (locked.status_code, len(gateway.sent)) == (400, sent)
+            assert "password" in locked.json()["detail"]
+            unknown = await gateway.read(pdf_of("clean_text.pdf"), engine="tessaract")
+            assert unknown.status_code == 400 and "tessaract" in unknown.json()["detail"]
+            missing = await gateway.read(pdf_of("clean_text.pdf"), engine="doctr")
+            assert missing.status_code == 503 and "doctr" in missing.json()["detail"]
+            await other_routes(gateway)
+
+    asyncio.run(scenario())
+
+
+async def other_routes(gateway):
+    http = gateway.http
+    assert (await http.get("/readyz")).json() == {"ok": True, "state": "ready"}
+    assert (await http.get("/v1/manifest")).json() == LITE.model_dump(mode="json")
+    assert (await http.get("/v1/ocr/engines")).json()["default"] == "tesseract"
+    assert (await http.get("/v1/fleet", headers={"Authorization": ""})).status_code == 401
+    assert "/v1/fleet/leases/{name}" in (await http.get("/openapi.json")).json()["paths"]
+
+    lease = "/v1/fleet/leases/nightly"
+    assert (await http.put(lease, json={"pods": 9, "seconds": 600})).json()["pods"] == 2
+    assert (await http.put(lease, json={"pods": 0, "seconds": 600})).status_code == 422
+    status = await http.get("/v1/fleet")
+    assert [one["name"] for one in status.json()["leases"]] == ["nightly"]
+    assert gateway.store.declared().token not in status.text
+    assert [(await http.delete(lease)).status_code for _ in range(2)] == [200, 404]
+
+
+def test_behind_a_proxy_pages_are_submitted_and_polled(tmp_path):
+    async def scenario():
+        async with running_gateway(tmp_path, LITE, pods=1, poll=True, env=ONE_WORKER) as gateway:
+            reply = await gateway.read(pdf_of("clean_text.pdf"))
+            assert TITLE in reply.json()["text"]
+            assert [url.path for url, _ in gateway.sent] == ["/v1/ocr/jobs"]
+
+    asyncio.run(scenario())
+
+
+def test_both_modes_give_the_same_result(tmp_path, engine_venv):
+    content, venv = (DOCUMENTS / "blank_middle.pdf").read_bytes(), engine_venv("surya")
+
+    async def read(mode, server):
+        manifest, env = surya_pods(mode, server.url, venv)
+        options = {"env": env | {"PODBAKE_SURYA_DPI": "150"}, "settings": {"surya.venv": venv}}
+        async with running_gateway(tmp_path / mode, manifest, pods=1, **options) as gateway:
+            reply = await gateway.read(content)
+            assert reply.status_code == 200, reply.text
+            return reply.json(), {url.path for url, _ in gateway.sent}
+
+    with ModelServer() as server:
+        on_the_pod, pod_routes = asyncio.run(read("vllm-ocr", server))
+        on_the_gateway, model_routes = asyncio.run(read("vllm", server))
+    assert (pod_routes, model_routes) == ({"/v1/ocr"}, {"/v1/chat/completions"})
+    assert on_the_gateway == on_the_pod
+    assert (on_the_pod["engine"], on_the_pod["blank_pages"]) == ("surya", [1])
+    assert TITLE in on_the_pod["text"]
+
+
+def test_a_chat_call_whose_pod_dies_goes_to_another(tmp_path):
+    chat = {"model": SURYA, "messages": [{"role": "user", "content": "Ciao"}]}
+    killed = threading.Event()
+
+    def answer(body):
+        assert killed.wait(300)
+        return "Salve"
+
+    async def scenario(server):
+        manifest, env = surya_pods("vllm", server.url, None)
+        async with running_gateway(tmp_path, manifest, pods=2, env=env) as gateway:
+            asking = asyncio.create_task(gateway.http.post("/v1/chat/completions", json=chat))
+            await gateway.until(lambda: server.requests)
+            first = gateway.sent[0][0].port
+            urls = gateway.provider.urls
+            victim = next(name for name in urls if urls[name].endswith(f":{first}"))
+            await gateway.provider.terminate(victim)
+            killed.set()
+            assert (await asking).json()["choices"][0]["message"]["content"] == "Salve"
+            assert [url.port == first for url, _ in gateway.sent] == [True, False]
+
+            stream = await gateway.http.post("/v1/chat/completions", json=chat | {"stream": True})
+            events = [line[6:] for line in stream.text.splitlines() if line.startswith("data: {")]
+            deltas = [json.loads(event)["choices"][0]["delta"] for event in events]
+            assert "".join(delta.get("content") or "" for delta in deltas) == "Salve"
+            assert (await gateway.http.get("/v1/models")).json()["data"][0]["id"] == SURYA
+            assert (await gateway.http.post("/v1/chat/completions", content="[")).status_code == 400
+
+    with ModelServer(reply=answer) as server:
+        asyncio.run(scenario(server))
