@@ -147,6 +147,7 @@ class Reader:
                 outcome.marks = await self._engines.detect(bitmap, outcome.page, mode)
             except (PageFailed, TimedOut) as error:
                 outcome.warnings.append(f"Stamps and signatures were not sought: {error.detail}")
+        outcome.warnings += outcome.page.meta.pop("warnings", [])
         return outcome
 
     async def _fall_back(
@@ -178,7 +179,7 @@ class Reader:
             except (PageFailed, TimedOut) as error:
                 outcome = PageOutcome(page=_empty_page(bitmap, index), unread=error.detail)
             else:
-                outcome = PageOutcome(page=page, warnings=page.meta.pop("warnings", []))
+                outcome = PageOutcome(page=page)
                 if not page.text.strip():
                     page.meta["engine_empty"] = True
                     outcome.unread = f"The page has ink, but {name} found no text on it"

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.model_server import DEEPSEEK, ModelServer
-from tests.support.pod import pod_in_thread
+from tests.support.pod import eventually, pod_in_thread
 
 
 @pytest.fixture(scope="module")
@@ -32,5 +32,12 @@ def model_pod(tmp_path, model):
     base = {"default_engine": "deepseek", "dpi": 72}
     base |= {"deepseek.server_url": model.url, "deepseek.lanes": 2}
     with ExitStack() as pods:
-        yield lambda **settings: pods.enter_context(pod_in_thread(tmp_path, base | settings))
+
+        def start(**settings):
+            pod = pods.enter_context(pod_in_thread(tmp_path, base | settings))
+            eventually(lambda: pod.answers("/readyz"))
+            model.requests.clear()  # of the prediction that proved it ready
+            return pod
+
+        yield start
         model.open.set()

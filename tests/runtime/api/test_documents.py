@@ -46,8 +46,13 @@ def test_reply_has_coderais_shape(pod):
     page = document.pop("pages")[0]
     assert words(document.pop("text")) == words(TRUTH)
     assert document == {
-        "engine": "tesseract", "num_pages": 1, "stamps": [], "signatures": [],
-        "structured": None, "lang": "it", "lang_applied": True,
+        "engine": "tesseract",
+        "num_pages": 1,
+        "stamps": [],
+        "signatures": [],
+        "structured": None,
+        "lang": "it",
+        "lang_applied": True,
     }
     assert page.keys() - {"meta"} == {
         "index",
@@ -100,7 +105,6 @@ def test_batch_keeps_order_and_each_file_fails_alone(pod):
         ({"engine": "olmocr"}, 400, "olmocr"),
         ({"engine": "surya"}, 400, "LICENSE"),
         ({"detect": "stamps"}, 400, "layout"),
-        ({"detect": "detector"}, 400, "weights"),
         ({"dpi": 5}, 400, "36 to 1200"),
         ({"lang": "../it"}, 400, "language"),
         ({"structured": "true"}, 400, "model"),

@@ -100,9 +100,9 @@ def test_finished_job_expires(model_pod):
 
 
 def test_one_lost_page_is_named_and_the_rest_returned(model_pod, model):
-    replies = iter(["Uno.", "", "Citt\ufffd."])
+    pod, replies = model_pod(page_window=1), iter(["Uno.", "", "Citt\ufffd."])
     model.reply = lambda body: next(replies)
-    response = model_pod(page_window=1).ocr(pages(3))
+    response = pod.ocr(pages(3))
     document = response.json()
     assert (response.status_code, document["text"]) == (200, "Uno.\n\n\n\nCitt\ufffd.")
     assert [each["page"] for each in document["unread_pages"]] == [1]
@@ -110,8 +110,8 @@ def test_one_lost_page_is_named_and_the_rest_returned(model_pod, model):
 
 
 def test_fallback_engine_recovers_a_page(model_pod, model):
-    model.reply = lambda body: ""
     pod = model_pod(fallback_engines="doctr, tesseract", dpi=200, **{"doctr.enabled": False})
+    model.reply = lambda body: ""
     document = pod.ocr(pages(1)).json()
     assert (document["text"], document["recovered_pages"]) == ("Questo è il primo atto.", [0])
 

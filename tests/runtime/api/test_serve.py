@@ -49,6 +49,7 @@ def test_sigterm_drains(tmp_path, model):
 def test_drain_has_a_deadline_and_clients_are_told(tmp_path, model):
     env = _reading_with(model) | {"PODBAKE_DRAIN_TIMEOUT_S": 0.1}
     with pod_process(tmp_path, env) as pod, ThreadPoolExecutor() as threads:
+        eventually(lambda: pod.client.answers("/readyz"))
         model.mode = "hang"
         request = threads.submit(pod.client.ocr, "faint_line.pdf")
         eventually(lambda: model.running)

@@ -23,7 +23,8 @@ def _type(schema: dict[str, Any]) -> str:
         return escape(" | ".join(map(str, schema["enum"])))
     if "items" in schema:
         return f"list of {_type(schema['items'])}"
-    return "file" if "contentMediaType" in schema else escape(schema.get("type", ""))
+    kind = "file" if "contentMediaType" in schema else schema.get("type", "")
+    return escape(kind if isinstance(kind, str) else " or ".join(kind))
 
 
 def _table(first: str, rows: list[tuple[str, dict[str, Any], str]]) -> str:

@@ -1,5 +1,6 @@
 """What is decided before a request's body is read: token, origin, draining, size and room."""
 
+import asyncio
 import hmac
 import logging
 import time
@@ -34,6 +35,10 @@ def _has_token(headers: Headers, token: str) -> bool:
     return matches and scheme.lower() == "bearer"
 
 
+def _shutting_down() -> Unavailable:
+    return Unavailable("The pod is shutting down", "Use another.", retry_after=RETRY_AFTER_S)
+
+
 def _unauthorised() -> Response:
     error = {
         "message": "The bearer token is missing or wrong.",
@@ -56,10 +61,12 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started = time.monotonic()
+        started, answered = time.monotonic(), False
 
         async def send_counted(message: Message) -> None:
+            nonlocal answered
             if message["type"] == "http.response.start":
+                answered = True
                 route = getattr(scope.get("route"), "path", "other")
                 route = scope["path"] if scope["path"] in _WORK else route
                 self._service.metrics.count_request(route, message["status"])
@@ -69,12 +76,18 @@ class Guard:
 
         if refusal := self._refusal(scope):
             return await refusal(scope, receive, send_counted)
-        is_work = _is_work(scope)
-        self._service.requests_in_hand += is_work
+        if not _is_work(scope):
+            return await self._app(scope, self._bounded(scope, receive), send_counted)
+        task = asyncio.current_task()
+        assert task
+        self._service.requests_in_hand.add(task)
         try:
             return await self._app(scope, self._bounded(scope, receive), send_counted)
+        except asyncio.CancelledError:  # the time to drain is over
+            if not answered:
+                await error_response(_shutting_down())(scope, receive, send_counted)
         finally:
-            self._service.requests_in_hand -= is_work
+            self._service.requests_in_hand.discard(task)
 
     def _refusal(self, scope: Scope) -> Response | None:
         service, headers = self._service, Headers(scope=scope)
@@ -89,9 +102,7 @@ class Guard:
             self._check_size(scope, int(length) if length.isdecimal() else 0)
             if _is_work(scope):
                 if service.draining:
-                    raise Unavailable(
-                        "The pod is shutting down", "Use another.", retry_after=RETRY_AFTER_S
-                    )
+                    raise _shutting_down()
                 service.queue.check_room(1, service.store.current)
         except OcrError as error:
             return error_response(error)

@@ -85,6 +85,10 @@ class Jobs:
         await asyncio.wait([job.task])
         self._forget(job.id)
 
+    def cancel(self) -> None:
+        for job in self._jobs.values():
+            job.task.cancel()
+
     async def close(self) -> None:
         await asyncio.gather(*map(self.delete, list(self._jobs.values())))
 
@@ -97,7 +101,7 @@ class Jobs:
         settings = self._store.current
         job.finished_at = time.monotonic()
         if job.task.cancelled():
-            job.error = JobError(status=499, detail="The job was cancelled")
+            job.error = JobError(status=503, detail="The job was stopped before it finished")
         asyncio.get_running_loop().call_later(settings.job_ttl_s, self._forget, job.id)
         finished = self._finished()
         for older in finished[_UPLOADS_KEPT:]:

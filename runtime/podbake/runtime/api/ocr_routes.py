@@ -4,7 +4,8 @@ import asyncio
 import io
 import logging
 import os
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Annotated, BinaryIO
 
 from fastapi import APIRouter, File, Path, Query, Request, Response, UploadFile
@@ -15,7 +16,7 @@ from podbake.runtime.api.hangup import while_connected
 from podbake.runtime.api.jobs import Job
 from podbake.runtime.api.service import Order, Service, TheService
 from podbake.runtime.api.shapes import problems
-from podbake.runtime.errors import NotFound, OcrError, PageFailed
+from podbake.runtime.errors import BadRequest, NotFound, OcrError, PageFailed
 from podbake.runtime.pages.rasteriser import path_of
 from podbake.runtime.results import Document
 
@@ -37,6 +38,14 @@ def _kept(upload: UploadFile) -> BinaryIO:
     return open(descriptor, "rb")
 
 
+@contextmanager
+def _naming(filename: str | None) -> Iterator[None]:
+    try:
+        yield
+    except BadRequest as error:
+        raise type(error)(f"{filename or 'file'}: {error.message}", error.hint) from error
+
+
 def _classified(error: Exception) -> OcrError:
     if isinstance(error, OcrError):
         return error
@@ -45,9 +54,9 @@ def _classified(error: Exception) -> OcrError:
 
 
 async def _read(service: Service, upload: UploadFile, order: Order) -> Document:
-    with _kept(upload) as file:
+    with _naming(upload.filename), _kept(upload) as file:
         async with service.deadline():
-            ticket = await service.admit(upload, path_of(file))
+            ticket = await service.admit(path_of(file))
             try:
                 document = await service.read(path_of(file), order, ticket)
                 await service.extract(document, order)
@@ -109,7 +118,8 @@ async def read_documents(
 
 async def _run(service: Service, job: Job, order: Order) -> None:
     try:
-        job.result = await service.read(path_of(job.upload), order, job.ticket)
+        with _naming(job.filename):
+            job.result = await service.read(path_of(job.upload), order, job.ticket)
         if job.result.lost:
             raise PageFailed(shapes.why_lost(job.result))
         await service.extract(job.result, order)
@@ -124,9 +134,9 @@ async def submit_job(
     """Start reading a document, and answer at once with a job to poll."""
     order = service.order(form)
     service.jobs.check_room()
-    with ExitStack() as on_refusal:
+    with _naming(form.file.filename), ExitStack() as on_refusal:
         file = on_refusal.enter_context(_kept(form.file))
-        job = Job(form.file.filename or "", file, await service.admit(form.file, path_of(file)))
+        job = Job(form.file.filename or "", file, await service.admit(path_of(file)))
         on_refusal.pop_all()
     job.task = asyncio.create_task(_run(service, job, order))
     job.task.add_done_callback(lambda _: service.queue.release(job.ticket))

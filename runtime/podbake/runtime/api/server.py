@@ -20,6 +20,7 @@ from podbake.runtime.settings.loading import misspelt_variables
 
 log = logging.getLogger(__name__)
 _KEEP_ALIVE_S = 75  # longer than proxies and clients hold an idle connection
+_LAST_REPLIES_S = 5  # after the drain, for replies to reach their clients
 
 
 class _Server(uvicorn.Server):
@@ -44,7 +45,7 @@ async def serve(app: FastAPI, stop: asyncio.Event | None = None) -> None:
         access_log=False,
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE_S,
-        timeout_graceful_shutdown=1,
+        timeout_graceful_shutdown=_LAST_REPLIES_S,
     )
     server, listener = _Server(config), listen(settings.host, settings.port)
     if stop is None:
@@ -77,7 +78,8 @@ def _handle_signals(service: Service, server: uvicorn.Server, stop: asyncio.Even
     loop, reloads = asyncio.get_running_loop(), set()
 
     def end() -> None:
-        server.should_exit = stop.is_set()  # the second signal ends the drain
+        if stop.is_set():  # the second signal ends the drain
+            _give_up(service, server)
         stop.set()
 
     def reload() -> None:
@@ -105,6 +107,15 @@ async def _drain(service: Service, server: uvicorn.Server, stop: asyncio.Event) 
     deadline = time.monotonic() + service.store.current.drain_timeout_s
     while (service.requests_in_hand or service.jobs.awaited) and time.monotonic() < deadline:
         await asyncio.sleep(0.05)
+    _give_up(service, server)
+
+
+def _give_up(service: Service, server: uvicorn.Server) -> None:
+    if server.should_exit:
+        return
     if service.queue.pages:
-        log.warning("Out of time to drain: giving up %d pages", service.queue.pages)
+        log.warning("Stopping with %d pages unread", service.queue.pages)
+    for request in service.requests_in_hand:
+        request.cancel()
+    service.jobs.cancel()
     server.should_exit = True

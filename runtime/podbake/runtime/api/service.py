@@ -2,21 +2,20 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from fastapi import Depends, Request, UploadFile
+from fastapi import Depends, Request
 
 from podbake.runtime.api.jobs import Jobs
 from podbake.runtime.api.metrics import Metrics
 from podbake.runtime.api.queue import PageQueue, Ticket
 from podbake.runtime.api.shapes import OcrFields
 from podbake.runtime.engines.hub import Engines
-from podbake.runtime.errors import BadRequest, TimedOut, TooLarge
+from podbake.runtime.errors import TimedOut, TooLarge
 from podbake.runtime.outcomes import PageOutcome, ReadOptions
 from podbake.runtime.pages import Rasteriser
 from podbake.runtime.reader import DocumentReader, Reader
@@ -61,7 +60,7 @@ class Service:
         self.metrics = Metrics(self.queue)
         self.token = store.current.api_token
         self.draining = False
-        self.requests_in_hand = 0
+        self.requests_in_hand: set[asyncio.Task[Any]] = set()
         self._http: dict[bool, httpx.AsyncClient] = {}
         store.subscribe(self._reload)
 
@@ -104,22 +103,17 @@ class Service:
             self.reader.engine(options)
         return Order(options, self.extractor.resolve(fields.schema_) if fields.structured else None)
 
-    async def admit(self, upload: UploadFile, source: Path) -> Ticket:
+    async def admit(self, source: Path) -> Ticket:
         """Count the pages and queue them. The caller releases the ticket."""
         settings = self.store.current
-        try:
-            if os.path.getsize(source) > settings.max_upload_mb * MIB:
-                raise upload_too_large(settings.max_upload_mb)
-            pages = await self.reader.count_pages(source)
-            if 0 < settings.max_pages < pages:
-                raise TooLarge(
-                    f"The document has {pages} pages; the limit is {settings.max_pages}",
-                    "Split it, or raise PODBAKE_MAX_PAGES.",
-                )
-        except BadRequest as error:
-            raise type(error)(
-                f"{upload.filename or 'file'}: {error.message}", error.hint
-            ) from error
+        if source.stat().st_size > settings.max_upload_mb * MIB:
+            raise upload_too_large(settings.max_upload_mb)
+        pages = await self.reader.count_pages(source)
+        if 0 < settings.max_pages < pages:
+            raise TooLarge(
+                f"The document has {pages} pages; the limit is {settings.max_pages}",
+                "Split it, or raise PODBAKE_MAX_PAGES.",
+            )
         return self.queue.admit(pages, settings)
 
     @asynccontextmanager

@@ -47,7 +47,7 @@ def measure_ink(bitmap: Image.Image) -> Ink:
     blank = False
     if share < _PLAINLY_INKED:
         mask = bitmap.convert("L").point([255 * inked for inked in is_ink])
-        cells = mask.reduce(min(max(4, max(bitmap.size) // _CELLS), 12)).histogram()
+        cells = mask.reduce(min(max(6, max(bitmap.size) // _CELLS), 12)).histogram()
         blank = not any(cells[round(255 * _INKED_CELL) :])
     why = "no mark as large as a letter" if blank else "inked"
     return Ink(ink=round(share, 6), threshold=threshold, blank=blank, why=why)

@@ -4,7 +4,7 @@ import io
 import math
 from typing import BinaryIO
 
-from PIL import Image, ImageChops, ImageStat
+from PIL import Image, ImageChops, ImageStat, UnidentifiedImageError
 
 from podbake.runtime.errors import BadRequest, TooLarge
 
@@ -80,7 +80,7 @@ class ImageFile:
         self._stream, self._max_pixels = stream, max_pixels
         try:
             self._image = Image.open(stream, formats=_FORMATS)
-        except Image.UnidentifiedImageError as error:
+        except UnidentifiedImageError as error:
             raise BadRequest(
                 "The file is not a PDF or an image, or it is damaged",
                 f"Send a PDF or one of {', '.join(_FORMATS)}.",

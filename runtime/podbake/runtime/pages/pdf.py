@@ -30,8 +30,13 @@ class PdfFile:
     def __len__(self) -> int:
         return len(self._pdf)
 
+    def _show_form_values(self) -> None:
+        self._pdf.init_forms()
+        if self._pdf.formenv:  # without the tint that a viewer gives to fields
+            pdfium.raw.FPDF_SetFormFieldHighlightAlpha(self._pdf.formenv, 0)
+
     def render(self, index: int, dpi: int, pixels: int) -> Image.Image:
-        self._pdf.init_forms()  # draws the values of filled fields
+        self._show_form_values()
         page = self._pdf[index]
         width, height = page.get_size()
         scale = min(
@@ -50,7 +55,7 @@ class PdfFile:
             return self._stream.read()
         if self._pdf.get_formtype() != pdfium.raw.FORMTYPE_NONE:
             # A copied page leaves the form behind, so its values become part of the page first.
-            self._pdf.init_forms()
+            self._show_form_values()
             pdfium.raw.FPDFPage_Flatten(self._pdf[index], pdfium.raw.FLAT_NORMALDISPLAY)
         single, output = pdfium.PdfDocument.new(), io.BytesIO()
         single.import_pages(self._pdf, [index])

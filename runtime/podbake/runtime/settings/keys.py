@@ -14,7 +14,7 @@ from podbake.runtime.settings.root import Settings
 
 @cache
 def fields() -> dict[str, FieldInfo]:
-    found = {}
+    found: dict[str, FieldInfo] = {}
     for name, field in Settings.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             found |= {f"{name}.{key}": f for key, f in field.annotation.model_fields.items()}
@@ -28,7 +28,7 @@ def variable(key: str) -> str:
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in values.items():
         key = prefix + name.lower().replace("-", "_")
         if isinstance(value, Mapping) and key not in fields():

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from podbake.resolver.errors import InputError
 from podbake.resolver.files import read_text, read_toml, write_atomic
 from podbake.runtime.settings import keys
+from podbake.runtime.settings.models import coderai_values
 from podbake.runtime.settings.root import CODERAI_ALIASES, EDITABLE, Settings
 
 SAVED_FORMAT = 1
@@ -33,7 +34,7 @@ def given(values: Mapping[str, Any], source: str = "") -> dict[str, Given]:
 
 
 def _from_variables(environ: Mapping[str, str]) -> dict[str, Given]:
-    found = {}
+    found = given(coderai_values(environ), "CODERAI_* variables")
     if waiting := environ.get(_CODERAI_WAITING, "").strip():
         # coderai bounds the requests that wait apart from those that run; here they are one count.
         counts = (waiting, environ.get(_CODERAI_RUNNING, "").strip() or "0")

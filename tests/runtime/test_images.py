@@ -1,0 +1,132 @@
+"""The built images under a real Docker engine: how they boot, and that they read."""
+
+import re
+from contextlib import contextmanager
+
+import pytest
+import testinfra
+
+from tests.support import free_port
+from tests.support.pod import DOCUMENTS, TRUTH, Client, eventually, words
+
+pytestmark = pytest.mark.image
+PYTHON = "/opt/podbake/venvs/main/bin/python"
+
+
+@pytest.fixture(scope="module")
+def started(docker_client, docker_host, loaded_image):
+    """started(profile, ...): a running container, and testinfra's view of it."""
+
+    @contextmanager
+    def start(profile, **options):
+        options.setdefault("network_mode", "none")
+        container = docker_client.containers.run(loaded_image(profile), detach=True, **options)
+        try:
+            yield container, testinfra.get_host(f"docker://{container.id}")
+        finally:
+            container.remove(force=True, v=True)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DOCKER_HOST", docker_host)
+        yield start
+
+
+@pytest.fixture(scope="module")
+def serving(started):
+    """The same, on this host's loopback, with a client."""
+
+    @contextmanager
+    def serve(profile, **options):
+        port = free_port()
+        env = {"PODBAKE_HOST": "127.0.0.1", "PODBAKE_PORT": port, "PODBAKE_API_TOKEN": "secret"}
+        with (
+            started(profile, network_mode="host", environment=env, **options) as (container, host),
+            Client(f"http://127.0.0.1:{port}", "secret") as client,
+        ):
+            logged(container, "listening on")
+            yield container, host, client
+
+    return serve
+
+
+def logged(container, pattern):
+    def found():
+        container.reload()
+        log = container.logs().decode()
+        assert container.status == "running", log
+        return re.search(pattern, log)
+
+    return eventually(found)
+
+
+def stops_cleanly(container):
+    container.kill("SIGTERM")
+    return container.wait(timeout=60)["StatusCode"] == 0
+
+
+@pytest.mark.parametrize("profile", ["lite", "ocr"])
+def test_image_boots_and_reads_with_exact_accents(serving, profile):
+    with serving(profile) as (container, host, client):
+        assert client.get("/healthz").json()["ok"] is True
+        assert words(client.ocr("clean_scan.pdf").json()["text"]) == words(TRUTH)
+        assert client.get("/v1/manifest").json()["profile"] == profile
+        logged(container, r"\[boot \+\d+\.\ds\] ready\n")
+        assert client.get("/readyz").is_success
+        assert "\n".join(client.get("/boot").json()["phases"][:3]) in container.logs().decode()
+        assert client.get("/console/").is_success
+
+        init = host.file("/proc/1/status").content_string
+        assert re.search(r"^Uid:\t10001\t", init, re.MULTILINE)
+        assert host.file("/cache/home").is_directory
+        assert host.run("touch /opt/podbake/x").failed
+        assert stops_cleanly(container)
+        assert b"Traceback" not in container.logs()
+
+
+def test_any_user_and_a_read_only_root(serving):
+    with serving("lite", user="54321:54321", read_only=True) as (_, host, client):
+        assert not host.user("54321").exists
+        assert host.run("touch /tmp/x").failed
+        assert words(client.ocr("clean_scan.pdf").json()["text"]) == words(TRUTH)
+        assert client.patch("/v1/settings", json={"dpi": 150}).is_success
+        assert host.file("/cache/settings.json").uid == 54321
+
+
+def test_data_folder_that_cannot_be_written(serving, tmp_path):
+    locked = {str(tmp_path): {"bind": "/cache", "mode": "ro"}}
+    with serving("lite", read_only=True, volumes=locked) as (container, _, client):
+        assert client.ocr("faint_line.pdf").json()["text"] == "Visto, si dà atto della conformità."
+        assert b"the data folder is not writable" in container.logs()
+
+
+def test_with_no_settings_it_makes_a_token_and_reaps_orphans(started):
+    with started("lite") as (container, host):  # it has no network but its own loopback
+        token = logged(container, r"PODBAKE_API_TOKEN=(\w+)\n")[1]
+        logged(container, r"listening on http://0\.0\.0\.0:8000")
+        ask = (
+            "import httpx; url = 'http://127.0.0.1:8000/boot'; print(httpx.get(url).status_code, "
+            f"httpx.get(url, headers={{'Authorization': 'Bearer {token}'}}).status_code)"
+        )
+        assert host.check_output("%s -c %s", PYTHON, ask) == "401 200"
+
+        orphan = host.check_output("sleep 600 >/dev/null 2>&1 & echo $!")
+        assert host.file(f"/proc/{orphan}/status").contains("^PPid:.1$")
+        host.check_output("kill %s", orphan)
+        eventually(lambda: not host.file(f"/proc/{orphan}").exists)
+
+
+def test_sigterm_while_booting(started):
+    # The settings file is a pipe that nobody writes to, which holds the boot in mid-way.
+    held = f"mkfifo /tmp/held && exec {PYTHON} -m podbake.runtime.boot"
+    options = {"entrypoint": ["sh", "-c", held], "environment": {"PODBAKE_CONFIG": "/tmp/held"}}
+    with started("lite", **options) as (container, _):
+        logged(container, "runtime imported")
+        assert stops_cleanly(container)
+        assert b"listening" not in container.logs()
+
+
+def test_command_runs_in_place_of_the_server(started):
+    mounted = {str(DOCUMENTS / "clean_scan.pdf"): {"bind": "/in.pdf", "mode": "ro"}}
+    with started("lite", command=["podbake", "ocr", "/in.pdf"], volumes=mounted) as (container, _):
+        assert container.wait(timeout=300)["StatusCode"] == 0, container.logs()
+        assert words(container.logs().decode()) == words(TRUTH)
