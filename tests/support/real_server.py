@@ -19,7 +19,14 @@ from tests.support import KEPT, free_port
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Installed without their dependencies, of which torch is one; the surya venv has the rest.
-_SERVING = ("accelerate", "fastapi", "starlette", "uvicorn", "python-multipart")
+_SERVING = (
+    "accelerate",
+    "fastapi",
+    "starlette",
+    "uvicorn",
+    "python-multipart",
+    "opentelemetry-api",
+)
 _FILES = ("*.json", "model.safetensors", "merges.txt")
 
 
@@ -35,7 +42,8 @@ def _prepare(surya_venv):
             subprocess.run([*install, *target, *_SERVING], check=True)
             download = (
                 f"from huggingface_hub import snapshot_download as get; get({SMALL_MODEL!r}, "
-                f"cache_dir={str(kept / 'hub')!r}, allow_patterns={_FILES!r}, ignore_patterns='*/*')"
+                f"cache_dir={str(kept / 'hub')!r}, allow_patterns={_FILES!r}, "
+                "ignore_patterns='*/*')"
             )
             subprocess.run([python, "-c", download], check=True)
             (kept / "whole").touch()
@@ -51,6 +59,7 @@ def transformers_command(surya_venv):
         "HF_HUB_OFFLINE": 1,
         "HF_HUB_DISABLE_TELEMETRY": 1,
         "HF_HUB_DISABLE_UPDATE_CHECK": 1,
+        "OTEL_SDK_DISABLED": "true",
         "OMP_NUM_THREADS": 1,
     }
     return shlex.join(

@@ -3,6 +3,7 @@
 from typing import Any
 
 from podbake.runtime.engines.base import PageOptions
+from podbake.runtime.engines.languages import iso_languages
 from podbake.runtime.engines.pooled import PooledEngine
 from podbake.runtime.engines.spec import WorkerSpec
 from podbake.runtime.engines.venvs import uses_cuda
@@ -42,4 +43,4 @@ class ClassicSuryaEngine(PooledEngine):
         )
 
     def page_options(self, options: PageOptions) -> dict[str, Any]:
-        return {"languages": options.lang.split("+") if options.lang else None}
+        return {"languages": iso_languages(options.lang) if options.lang else None}

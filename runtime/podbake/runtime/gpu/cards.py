@@ -89,6 +89,10 @@ def _read_card(index: int) -> Card:
     load = _ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
     milliwatts = _ask(pynvml.nvmlDeviceGetPowerUsage, handle)
     persistence = _ask(pynvml.nvmlDeviceGetPersistenceMode, handle)
+    # Old drivers have only the first call, and CUDA 14's are to have only the second.
+    sensor = (handle, pynvml.NVML_TEMPERATURE_GPU)
+    calls = (getattr(pynvml, f"nvmlDeviceGetTemperature{suffix}", None) for suffix in ("", "V"))
+    heat = next(filter(None, (_ask(call, *sensor) for call in calls if call)), None)
     return Card(
         index=index,
         uuid=pynvml.nvmlDeviceGetUUID(handle),
@@ -98,7 +102,7 @@ def _read_card(index: int) -> Card:
         driver=pynvml.nvmlSystemGetDriverVersion(),
         cuda=(cuda // 1000, cuda % 1000 // 10) if cuda else None,
         capability=_ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle),
-        temperature_c=_ask(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
+        temperature_c=heat,
         utilization=None if load is None else load.gpu,
         power_w=None if milliwatts is None else milliwatts / 1000,
         persistence=None if persistence is None else bool(persistence),

@@ -8,6 +8,7 @@ import asyncio
 import base64
 import io
 import math
+import re
 import threading
 from concurrent.futures import wait
 from functools import partial
@@ -39,7 +40,7 @@ class _Abandon(BaseException):
 
 
 def _encode(turns: threading.Semaphore, image: Any) -> str:
-    """The same pixels as surya's PNG, for a third of its time; in turn, so the first leaves early."""
+    """The pixels of surya's PNG, compressed faster. In turns, so that the first leaves early."""
     with turns:
         image.save(buffer := io.BytesIO(), format="PNG", compress_level=1)
     return base64.b64encode(buffer.getbuffer()).decode("ascii")
@@ -100,6 +101,8 @@ class _PageBackend:
             if error.kind == "unavailable":
                 raise _Abandon(error) from None
             raise
+        if reply.truncated:  # half a tag would pass for text
+            reply.text = re.sub(r"<[^<>]*\Z", "", reply.text)
         self.replies.append(reply)
         logprobs = SimpleNamespace(content=[{"logprob": value} for value in reply.logprobs])
         choice = SimpleNamespace(message=SimpleNamespace(content=reply.text), logprobs=logprobs)

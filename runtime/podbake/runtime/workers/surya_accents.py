@@ -42,7 +42,9 @@ class AccentRepair:
         if REPLACEMENT not in text or not token_ids or self._tokenizer is None:
             return text, 0
         mended = "".join(map(self._piece, token_ids))
-        if mended.encode("ascii", "ignore") != text.encode("ascii", "ignore"):
+        same_ascii = mended.encode("ascii", "ignore") == text.encode("ascii", "ignore")
+        # Ids that this tokenizer lacks decode to nothing, which would hide the loss.
+        if not same_ascii or len(mended) < len(text):
             return text, 0
         return mended, max(0, count_replacements(text) - count_replacements(mended))
 
