@@ -60,6 +60,7 @@ class Venvs:
                 "Try again shortly.",
                 retry_after=_RETRY_AFTER_S,
             )
+        _lock(name)  # the command below would not help without one
         places = [configured, *(place.path for place in usual_places(name, settings))]
         raise Unavailable(
             f"There is no {name} venv (looked in {', '.join(str(p) for p in places if p)})",
@@ -69,13 +70,7 @@ class Venvs:
     def build(self, name: str, settings: "Settings") -> dict[str, Any]:
         """Start building a venv into the data folder, unless it exists or is on its way."""
         if self.status(name, settings)["state"] in ("missing", "failed"):
-            lock = find_lock(name)
-            if lock is None:
-                raise Unavailable(
-                    f"There is no {name} venv, and no lock here to build it from",
-                    f"Use an image that has it, such as `{PROFILES[name]}`, "
-                    f"or set PODBAKE_{name.upper()}_VENV.",
-                )
+            lock = _lock(name)
             self._builds[name] = build = _Build()
             task = asyncio.create_task(_run(build, lock, data_venv(name, settings)))
             self._tasks.add(task)
@@ -102,6 +97,16 @@ class Venvs:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+def _lock(name: str) -> Path:
+    if lock := find_lock(name):
+        return lock
+    raise Unavailable(
+        f"There is no {name} venv here, and no lock to build it from",
+        f"Use an image that has it, such as `{PROFILES[name]}`, "
+        f"or mount one and set PODBAKE_{name.upper()}_VENV.",
+    )
 
 
 def _command(name: str, settings: "Settings") -> str:

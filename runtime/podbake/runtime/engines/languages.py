@@ -22,7 +22,7 @@ _PADDLE_OWN = {"zh": "ch", "ja": "japan", "ko": "korean", "sr": "rs_cyrillic"}
 
 
 def _names(text: str) -> list[str]:
-    """ "it-IT, eng" as ["it", "eng"]."""
+    """Without their regions: "it-IT, eng" gives ["it", "eng"]."""
     names = re.findall(r"[^+,\s]+", text.lower())
     if not names or not all(re.fullmatch(r"[a-z][\w-]{0,39}", name, re.ASCII) for name in names):
         raise BadRequest(f"{text[:60]!r} is not a language", 'Give one such as "it" or "ita+eng".')
@@ -37,6 +37,10 @@ def tesseract_languages(text: str) -> list[str]:
 
 def paddle_language(text: str) -> str:
     """The first one named: each of Paddle's models reads a whole script."""
-    name = _names(text)[0]
-    code = _CODES[name][0] if name in _CODES else name
+    code = iso_languages(text)[0]
     return _PADDLE_OWN.get(code, code)
+
+
+def iso_languages(text: str) -> list[str]:
+    """Two-letter codes; names that are not known pass as they are."""
+    return list(dict.fromkeys(_CODES[name][0] if name in _CODES else name for name in _names(text)))

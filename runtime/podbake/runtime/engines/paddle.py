@@ -27,7 +27,7 @@ class PaddleEngine(PooledEngine):
             module="paddle",
             venv=venv,
             config={
-                "lang": paddle_language(settings.lang or root.lang or "it"),
+                "lang": paddle_language(root.lang or settings.lang or "it"),
                 "models": mounted_folder(self.name, settings.models, root.data, "det/ and rec/"),
                 "usual_folder": usual_folder(self.name, root.data),
                 "gpu": gpu,

@@ -28,7 +28,7 @@ class TesseractEngine(PooledEngine):
 
     def spec(self) -> WorkerSpec:
         settings = self.context.settings.tesseract
-        lang = settings.lang or self.context.settings.lang
+        lang = self.context.settings.lang or settings.lang
         return WorkerSpec(
             name=self.name,
             module="tesseract",

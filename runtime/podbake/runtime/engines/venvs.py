@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Literal
 
 from packaging.utils import canonicalize_name
 
-from podbake.resolver.hostvenv import is_built
-from podbake.resolver.manifest import VENVS_PATH
+from podbake.resolver.hostvenv import built_from
+from podbake.resolver.manifest import VENVS_PATH, own_manifest
 
 if TYPE_CHECKING:
     from podbake.runtime.settings import Settings
@@ -40,18 +40,22 @@ def find_venv(name: str, settings: "Settings", configured: Path | None = None) -
     places = usual_places(name, settings)
     if configured := configured or configured_venv(name, settings):
         places.insert(0, FoundVenv(configured.expanduser().absolute(), "setting"))
-    return next((place for place in places if _is_whole(place)), None)
+    return next((place for place in places if _is_usable(name, place)), None)
 
 
 def configured_venv(name: str, settings: "Settings") -> Path | None:
     return getattr(getattr(settings, name, None), "venv", None)
 
 
-def _is_whole(place: FoundVenv) -> bool:
+def _is_usable(name: str, place: FoundVenv) -> bool:
     if not os.path.exists(place.path / "bin" / "python"):
         return False
-    # In the folders that podbake builds into, an interpreter may be all that a build left.
-    return place.source in ("setting", "baked") or is_built(place.path)
+    if place.source in ("setting", "baked"):
+        return True
+    pins = built_from(place.path)
+    # A volume outlives its image: a venv of other pins than this image ships is built again.
+    record = manifest.venvs.get(name) if (manifest := own_manifest()) else None
+    return pins is not None and (record is None or record.lock_sha256 in (None, pins))
 
 
 def installed_version(venv: Path, distribution: str) -> str | None:

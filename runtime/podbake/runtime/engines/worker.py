@@ -29,7 +29,7 @@ _ERRORS: dict[str, type[OcrError]] = {
     "request": BadRequest,
     "unavailable": Unavailable,
 }
-_QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
+_QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 
 
 class WorkerDied(PageFailed):

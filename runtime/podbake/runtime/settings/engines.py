@@ -5,12 +5,19 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from podbake.resolver.manifest import LOCKS_PATH
 from podbake.runtime.results import DetectMode
 
 _Folded = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Device = Annotated[Literal["auto", "cpu", "gpu"], _Folded]
 _DEVICE = "auto uses the GPU where the venv can and the host has one; gpu fails without."
 _VRAM = "GPU memory that one worker is counted for, in GB."
+AUTO_BUILD = "Build a missing venv at the first request; on by default if the image ships its lock."
+
+
+def ships_lock(venv: str) -> bool:
+    """An image holds a venv's lock only in order that the pod builds it."""
+    return Path(LOCKS_PATH, f"{venv}.lock").exists()
 
 
 class _Section(BaseModel):
@@ -27,9 +34,6 @@ class _Section(BaseModel):
 class _VenvEngine(_Section):
     enabled: bool = Field(default=True, description="Whether requests may use this engine.")
     venv: Path | None = Field(default=None, description="Its venv, if not in a usual place.")
-    auto_build: bool = Field(
-        default=False, description="Build a missing venv from its lock at the first request."
-    )
     instances: int = Field(default=1, ge=1, le=64, description="The most workers to start.")
     device: Device = Field(default="auto", description=_DEVICE)
 
@@ -50,6 +54,7 @@ class TesseractSettings(_Section):
 
 
 class PaddleSettings(_VenvEngine):
+    auto_build: bool = Field(default=ships_lock("paddle"), description=AUTO_BUILD)
     lang: str | None = Field(
         default=None, description="The language when a request names none; by default Italian."
     )
@@ -62,6 +67,7 @@ class PaddleSettings(_VenvEngine):
 
 
 class DoctrSettings(_VenvEngine):
+    auto_build: bool = Field(default=ships_lock("doctr"), description=AUTO_BUILD)
     det_arch: str = Field(
         default="db_resnet50", pattern=r"^\w+$", description="The text detector's architecture."
     )

@@ -1,5 +1,6 @@
 """docTR's OCR predictor."""
 
+import codecs
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,21 @@ def _line(line: Json, width: int, height: int) -> Json | None:
         "bbox": [round(edge, 1) for edge in (min(xs), min(ys), max(xs), max(ys))],
         "conf": round(sum(float(word["confidence"]) for word in words) / len(words), 4),
     }
+
+
+def read_vocabulary(path: Path) -> str:
+    """A recogniser's characters in order, on one line or many."""
+    content = path.read_bytes()
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    characters = text.replace("\r", "").replace("\n", "")
+    if not characters or {"\0", "\ufffd"} & set(characters):
+        raise WorkerError(
+            f"{path} is empty, or is not UTF-8 text",
+            "Save the recogniser's characters there, in order, as UTF-8.",
+            "unavailable",
+        )
+    return characters
 
 
 class Doctr:
@@ -68,12 +84,8 @@ class Doctr:
 
     def _vocabulary(self) -> Json:
         path = self._folder / "vocab.txt"
-        if not (path.exists() and (self._folder / "reco.pt").exists()):
-            return {}
-        content = path.read_bytes()
-        wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = content.decode("utf-16" if wide else "utf-8-sig")
-        return {"vocab": text.replace("\r", "").replace("\n", "")}
+        mounted = path.exists() and (self._folder / "reco.pt").exists()
+        return {"vocab": read_vocabulary(path)} if mounted else {}
 
     def _model(self, family: Any, architecture: str, part: str, **options: Any) -> Any:
         """From the folder's file if it is there, else downloaded."""

@@ -67,8 +67,6 @@ def _is_onnx(models: Path) -> bool:
 
 
 def _start_v3(config: Json, lang: str) -> Predict:
-    from paddleocr import PaddleOCR
-
     options: Json = {"lang": lang}
     if config["models"]:
         models, options = Path(config["models"]), {}
@@ -83,6 +81,8 @@ def _start_v3(config: Json, lang: str) -> Predict:
                     "unavailable",
                 )
             options |= {f"{prefix}_model_name": name, f"{prefix}_model_dir": str(models / part)}
+    from paddleocr import PaddleOCR
+
     # These steps would load three more models, and move the boxes out of the page's frame.
     pipeline = PaddleOCR(
         device="gpu" if config["gpu"] else "cpu",

@@ -14,6 +14,7 @@ def _import_ultralytics(state: Path) -> Any:
     os.environ.update(
         YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_VERBOSE="0", YOLO_CONFIG_DIR=str(state)
     )
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for weights exported to ONNX
     os.environ.setdefault("ULTRALYTICS_SAFE_LOAD", "1")
     # It sets variables such as OMP_NUM_THREADS, which the server's later workers would inherit.
     before = dict(os.environ)

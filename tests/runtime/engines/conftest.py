@@ -1,0 +1,68 @@
+import os
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from podbake.runtime.engines.hub import Engines
+from podbake.runtime.settings import Settings
+from tests.support.engines import descendants
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+async def no_process_left():
+    before = descendants()
+    yield
+    assert descendants() <= before
+
+
+@pytest.fixture
+def settings(tmp_path, monkeypatch):
+    """settings(section={...}), with an empty data folder and home folder."""
+    monkeypatch.setattr("pathlib.Path.home", lambda: tmp_path / "home")
+    return lambda **values: Settings(data=tmp_path / "data", **values)
+
+
+@pytest.fixture
+async def hub(settings, no_process_left):
+    """hub(section={...}): engines that must leave no process once they are closed."""
+    made = []
+
+    def make(governor=None, **values):
+        made.append(Engines(settings(**values), governor))
+        return made[-1]
+
+    yield make
+    for engines in made:
+        await engines.close()
+
+
+@pytest.fixture
+def no_network(monkeypatch):
+    """Sends every download to a proxy of our own, which refuses it. Gives what was asked for."""
+    asked = []
+
+    class Refuse(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_error(403)
+
+        do_CONNECT = do_HEAD = do_GET
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refuse) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.05], daemon=True).start()
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
+        monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)  # the product must set it
+        for name in ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.server_port}")
+        yield asked
+        proxy.shutdown()
