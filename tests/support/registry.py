@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import re
 import socket
 import subprocess
@@ -104,7 +105,9 @@ def registry_server(folder, *, tls=False, auth=None, client_authority=None):
     (folder / "config.yml").write_text(json.dumps(settings))
     with log.open("wb") as output:
         command = ["docker-registry", "serve", folder / "config.yml"]
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        # It would take any REGISTRY_* variable for a setting.
+        env = {"PATH": os.environ["PATH"]}
+        process = subprocess.Popen(command, env=env, stdout=output, stderr=output)
     try:
         wait_until(lambda: _listens(port), process, log)
         yield Registry(port, process.pid, folder, certificate)

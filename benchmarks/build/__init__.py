@@ -1,0 +1,1 @@
+"""Building and shipping an image: podbake against a plain and a tuned Dockerfile."""
