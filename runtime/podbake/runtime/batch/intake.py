@@ -12,7 +12,7 @@ from podbake.runtime.batch.folder import OutputFolder
 from podbake.runtime.batch.publish import remove_outputs
 from podbake.runtime.batch.queue import WorkQueue
 from podbake.runtime.batch.scan import Found, find_files, printable
-from podbake.runtime.errors import BadRequest
+from podbake.runtime.errors import BadRequest, PageFailed
 from podbake.runtime.pages import Rasteriser
 
 _NAMED = 3
@@ -61,7 +61,8 @@ class Intake:
             self._note(f"no longer in the input, but their outputs are kept: {missing} file(s)")
 
     async def admit_new(self, on_found: Callable[[], None], on_queued: Callable[[], None]) -> None:
-        skipped, names = 0, []
+        skipped = 0
+        names: list[str] = []
         for found in self._files():
             if not found.is_document:
                 skipped += 1
@@ -114,11 +115,19 @@ class Intake:
         pages = 0
         if refusal is None:
             try:
-                pages = await self._rasteriser.count(self._root / os.fsdecode(found.name))
+                pages = await self._count(self._root / os.fsdecode(found.name))
                 refusal = None if pages else "It has no pages"
             except BadRequest as error:
                 refusal = error.detail
         self._catalog.admit(found, digest, pages, refusal)
+
+    async def _count(self, path: Path) -> int:
+        try:
+            return await self._rasteriser.count(path)
+        except BadRequest as error:
+            if not isinstance(error.__cause__, PageFailed):
+                raise
+        return await self._rasteriser.count(path)  # the renderer died, perhaps not of this file
 
 
 def _sha256(path: Path) -> str:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from podbake.resolver.errors import PodbakeError
 from podbake.runtime.batch.readings import Reading
+from podbake.runtime.errors import OcrError
 from podbake.runtime.results import Document
 
 
@@ -83,12 +84,13 @@ class Lost(BaseModel):
     kind: Literal["lost"] = "lost"
     reason: str
     hint: str = ""
-    bad_options: bool = False  # starting it again cannot help
+    lasting: bool = False  # it refused to work, and gave no hope that waiting would help
 
     @classmethod
     def from_error(cls, error: Exception) -> "Lost":
         if isinstance(error, PodbakeError):
-            return cls(reason=error.message, hint=error.hint, bad_options=error.exit_status == 2)
+            passing = isinstance(error, OcrError) and error.retry_after is not None
+            return cls(reason=error.message, hint=error.hint, lasting=not passing)
         return cls(reason=f"{type(error).__name__}: {error}")
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from podbake.runtime.batch.execute import ReadingTrade, execute, to_reading
 from podbake.runtime.batch.messages import Brief, Emit, Lost, Ready, Recipe, Task
 from podbake.runtime.batch.readings import Reading, failed_reading
-from podbake.runtime.client import PodClient
+from podbake.runtime.client import PodClient, PodUnreachable
 from podbake.runtime.errors import BadRequest, Busy, OcrError, TooLarge, Unavailable
 from podbake.runtime.outcomes import ReadOptions, outcomes_of
 from podbake.runtime.pages import Rasteriser, Source
@@ -26,7 +26,13 @@ async def pod_life(
 ) -> Lost:
     async with PodClient(url, token) as client:
         pod = _Pod(client, brief.recipe, slots, rasteriser)
-        await execute(ReadingTrade(pod), brief.beat_seconds, tasks, emit)
+        try:
+            await execute(ReadingTrade(pod), brief.beat_seconds, tasks, emit)
+        except* PodUnreachable as group:
+            error = group.exceptions[0]
+            assert isinstance(error, PodUnreachable)
+            lost = Lost(reason=error.message, hint=error.hint)  # it may yet come up
+    return lost
 
 
 class _Pod:

@@ -97,8 +97,11 @@ class Supervisor:
         await self._needed.wait()
         try:
             while True:
+                last_error = worker.last_error
                 lost = await self._attend(worker)
-                if lost.bad_options or worker.strikes > self._patience.respawns:
+                # Twice the same refusal, before it ever worked: an option or a setting is wrong.
+                hopeless = lost.lasting and not worker.ready_at and lost.reason == last_error
+                if hopeless or worker.strikes > self._patience.respawns:
                     break
                 await asyncio.sleep(0 if worker.strikes < 2 else min(2 ** (worker.strikes - 1), 60))
         except asyncio.CancelledError:
@@ -107,16 +110,18 @@ class Supervisor:
             worker.pages_in_hand.clear()
             raise
         worker.state = "retired"
-        if all(other.state == "retired" for other in self._workers):
-            if lost.bad_options:
-                raise InputError(lost.reason, lost.hint)
+        worked = any(other.ready_at for other in self._workers)
+        if any(other.state != "retired" for other in self._workers):
+            if worked or not lost.lasting:
+                self._desk.note(f"{worker.name} is given up: {lost.reason}")
+        elif lost.lasting and not worked:
+            raise InputError(lost.reason, lost.hint)
+        else:
             hint = lost.hint or f"Look at the logs in {self._records}."
             raise PodbakeError(
                 f"no worker is left: {lost.reason}",
                 f"{hint} Then run the same command again to resume.",
             )
-        if any(other.ready_at for other in self._workers) or not lost.bad_options:
-            self._desk.note(f"{worker.name} is given up: {lost.reason}")
 
     async def _attend(self, worker: Worker) -> Lost:
         """One life of a worker, from its start until the last of its processes has ended."""
@@ -191,7 +196,7 @@ class Supervisor:
         worker.state, worker.last_error = "respawning", lost.reason
         worker.deaths += 1
         worker.log(self._records, lost.reason)
-        if not lost.bad_options:
+        if worker.ready_at or not lost.lasting:
             self._desk.note(f"{worker.name} was lost: {lost.reason}")
         spent = [self._queue.fail(lease, lost.reason, died=True) for lease in leases]
         if not any(lease.alone for lease in leases):

@@ -62,7 +62,7 @@ def _sample() -> dict[str, Any]:
 def _processes(card: Card) -> list[dict[str, Any]]:
     import pynvml
 
-    with suppress(pynvml.NVMLError):
+    with suppress(pynvml.NVMLError, pynvml.NVMLLibraryMismatchError):
         handle = pynvml.nvmlDeviceGetHandleByIndex(card.index)
         return [
             {

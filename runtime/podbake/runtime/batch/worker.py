@@ -19,8 +19,8 @@ async def _life(
     brief: Brief, cleanup: AsyncExitStack, tasks: asyncio.Queue[Task], emit: Emit
 ) -> Lost:
     language = {"lang": brief.recipe.lang} if brief.recipe.lang else {}
-    # The run has a worker for each core, so each worker has one tesseract.
-    settings = load_settings({"tesseract.instances": 1, **language})
+    # The run has a worker for each core, and a queue of its own for repairs.
+    settings = load_settings({"tesseract.instances": 1, "deepseek.repair": False, **language})
     engines = Engines(settings)
     cleanup.push_async_callback(engines.close)
     trade: Trade

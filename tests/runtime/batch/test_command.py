@@ -1,0 +1,154 @@
+"""The command on real documents, with tesseract."""
+
+import hashlib
+import os
+import pty
+import re
+import shutil
+from contextlib import suppress
+
+import pytest
+from PIL import Image, ImageDraw
+
+from tests.support import CASES, EXPECTED
+from tests.support.batch import finish, split_pages, write_corpus, write_scan
+
+pytestmark = pytest.mark.slow
+TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
+
+
+def words(text):
+    return re.findall(r"\w+", text)
+
+
+def test_the_shared_documents(batch):
+    batch.source = CASES / "documents"
+    result = batch.run("--engine", "Tesseract", "--lang", "it")
+
+    stems = {}
+    for path in (batch.output / "json/metrics").glob("*.metrics.json"):
+        metrics = batch.json(path)
+        stems[metrics["source_file"]] = metrics["source_stem"]
+    pages, cases = batch.pages(), EXPECTED["documents"]
+    refused = {name for name, case in cases.items() if case["outcome"] == "refuse"}
+    assert stems.keys() == cases.keys() - refused and len(pages) == len(stems)
+    for name, stem in stems.items():
+        assert list(map(words, pages[stem])) == list(map(words, cases[name]["pages"])), name
+    assert result.returncode == 1
+    assert {failure["file"] for failure in batch.summary()["failures"]} == refused
+    assert "user_password.pdf: The PDF needs a password" in result.stdout
+    assert "ground_truth.txt" in result.stderr
+    assert batch.query("SELECT max(attempt_count) FROM work_items") == [(1,)]
+    blank = batch.metrics("blank_middle")["page_metrics"][1]
+    assert (blank["repair_strategy"], blank["overall_dark_ratio"]) == ("skip_empty", 0)
+    clean = batch.metrics("clean")["page_metrics"][0]
+    assert clean["top_dark_ratio"] > 0.02 and clean["bottom_dark_ratio"] == 0
+
+
+def test_outputs_and_sidecars_with_a_bar_on_a_terminal(batch):
+    corpus = write_corpus(batch.source, [43, 1])
+    batch.env["TERM"] = "xterm"
+    screen, terminal = pty.openpty()
+    driver = batch.start("--workers", 2, stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError), open(screen, "rb", buffering=0) as stream:
+        while chunk := stream.read(4096):
+            shown += chunk
+    result = finish(driver)
+
+    assert result.returncode == 0
+    assert result.stdout.startswith("2 of 2 documents done, 44 of 44 pages read")
+    assert "━" in shown.decode() and re.search(rb"/44 pages, [\d.]+ pages/s, [\d:]+ left", shown)
+    assert batch.pages() == corpus
+    shards = sorted((batch.output / "sidecars/ocr_shards/markdown").iterdir())
+    spans = ["00001-00020", "00021-00040", "00041-00043"]
+    assert [path.name for path in shards] == [f"doc00__p{span}.md" for span in spans]
+    assert split_pages(shards[0].read_text()) == corpus["doc00"][:20]
+    last = batch.json("sidecars/ocr_shards/json/metrics/doc00__p00041-00043.metrics.json")
+    assert (last["source_start_page"], last["source_end_page"], last["page_count"]) == (41, 43, 3)
+    metrics = batch.metrics("doc00")
+    assert (metrics["model"], metrics["render_dpi"]) == ("tesseract", 200)
+    assert metrics["reassembled_source_ranges"][-1] == {"start_page": 41, "end_page": 43}
+    assert [page["page_number"] for page in metrics["page_metrics"]] == list(range(1, 44))
+    progress = {"completed_pages": 43, "total_pages": 43, "status": "complete"}
+    assert batch.json("json/metrics/doc00.progress.json") == progress | {"model": "tesseract"}
+    steady = batch.summary()["steady_state"]
+    assert all(TIME.fullmatch(value) for key, value in steady.items() if key.endswith("_at"))
+    assert steady["first_batch_to_last_batch_window_sec"] > 0
+    runtime = batch.output / "sidecars/ocr_runtime"
+    assert batch.json(runtime / "worker_00.runtime.json")["status"] == "stopped"
+    assert batch.json(runtime / "gpu_preflight.json")["changed"] is False
+    assert TIME.search((runtime / "gpu_telemetry.jsonl").read_text())
+
+
+def test_the_same_command_again_reads_only_what_is_new_or_changed(batch):
+    corpus = write_corpus(batch.source, [22, 1, 1, 1, 1])
+    batch.output = batch.source / "out"
+
+    def pages_read_by_a_run():
+        result = batch.run("--workers", 1)
+        assert result.returncode == 0, result
+        assert batch.pages() == corpus
+        return batch.summary()["workers"][0]["pages_read"]
+
+    assert pages_read_by_a_run() == 26
+    written = (batch.output / "markdown/doc01.md").stat().st_mtime_ns
+    assert pages_read_by_a_run() == 0
+
+    write_scan(batch.source / "doc00.pdf", ["stone house"])
+    write_scan(batch.source / "a/DOC04.tif", ["court order", "paper money"])
+    os.utime(batch.source / "doc01.pdf")
+    (batch.source / "doc02.pdf").unlink()
+    (batch.output / "markdown/doc03.md").unlink()
+    tag = hashlib.sha256(b"a/DOC04.tif").hexdigest()[:8]
+    corpus |= {"doc00": ["stone house"], f"DOC04__{tag}": ["court order", "paper money"]}
+    assert pages_read_by_a_run() == 3
+    assert (batch.output / "markdown/doc01.md").stat().st_mtime_ns == written
+    assert not list((batch.output / "sidecars/ocr_shards").rglob("*.*"))
+
+    other_language = batch.run("--lang", "it")
+    assert other_language.returncode == 2
+    assert "--lang was eng, and is now it" in other_language.stderr
+
+
+def test_the_input_may_move_but_another_cannot_overwrite_its_outputs(batch, tmp_path):
+    corpus = write_corpus(batch.source, [1])
+    assert batch.run("--workers", 1).returncode == 0
+    batch.source = shutil.copytree(batch.source, tmp_path / "moved")
+    assert batch.run().returncode == 0
+    assert batch.query("SELECT claims FROM work_items") == [(1,)]
+
+    batch.source = tmp_path / "other"
+    write_scan(batch.source / "doc00.pdf", ["north south"])
+    result = batch.run()
+    assert result.returncode == 2 and "holds the text of another doc00.pdf" in result.stderr
+    assert batch.pages() == corpus
+
+
+def test_an_unread_page_keeps_its_slot_and_odd_names_are_read(batch):
+    pages = [Image.new("L", (600, 300), 255) for _ in range(2)]
+    ImageDraw.Draw(pages[0]).rectangle((100, 50, 500, 250), fill=0)
+    ImageDraw.Draw(pages[1]).text((30, 35), "court order", fill=0, font_size=40)
+    pages[0].save(batch.source / "photo.tif", save_all=True, append_images=pages[1:])
+    write_scan(batch.source / "plain.pdf", ["stone house"])
+    for name in (b"citt\xe0.PDF", b"x" * 251 + b".pdf", b"no extension"):
+        shutil.copy(batch.source / "plain.pdf", batch.source / os.fsdecode(name))
+    (batch.source / "\x1b[2Jlink.pdf").symlink_to("nowhere")
+
+    result = batch.run("--workers", 1)
+
+    assert result.returncode == 1
+    assert "photo.tif: page 1: The page has ink, but tesseract found no text" in result.stdout
+    assert "\\x1b[2Jlink.pdf: cannot open it" in result.stdout
+    stems = ("plain", "citt\ufffd", "x" * 200, "no extension")
+    assert batch.pages() == {"photo": ["", "court order"]} | {s: ["stone house"] for s in stems}
+    assert [page["page_number"] for page in batch.metrics("photo")["unread_pages"]] == [1]
+
+
+def test_a_language_that_is_not_installed_fails_no_document(batch):
+    corpus = write_corpus(batch.source, [1])
+    result = batch.run("--lang", "klingon", "--workers", 2)
+    assert result.returncode == 2 and result.stderr.count("klingon") == 1, result
+    assert batch.run().returncode == 0
+    assert batch.pages() == corpus

@@ -1,0 +1,103 @@
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from podbake.runtime.batch.execute import to_reading
+from podbake.runtime.batch.markdown import SPLIT, describe_pages, join_pages
+from podbake.runtime.batch.messages import Recipe
+from podbake.runtime.batch.metrics import document_metrics
+from podbake.runtime.batch.readings import Verdict
+from podbake.runtime.batch.scan import find_files
+from podbake.runtime.outcomes import PageOutcome
+from podbake.runtime.results import Page
+from tests.support import CASES
+from tests.support.batch import split_pages
+
+LOOP = "Sentenza." + " ai sensi di legge" * 60
+
+
+@pytest.mark.parametrize(
+    ("pages", "markdown"),
+    [
+        (["one\n\n"], "one\n"),
+        (["one", "two"], "one\n<!-- page:2 -->\n<--- Page Split --->\ntwo\n"),
+        (["", "two"], "<!-- page:2 -->\n<--- Page Split --->\ntwo\n"),
+        (
+            ["one", "", ""],
+            "one\n<!-- page:2 -->\n<--- Page Split --->\n\n<!-- page:3 -->\n<--- Page Split --->\n",
+        ),
+    ],
+)
+def test_markdown_as_glossapi_writes_it(pages, markdown):
+    assert join_pages(pages) == markdown
+
+
+@given(st.lists(st.lists(st.sampled_from([SPLIT, "<!-- page:2 -->", "\n", "è", "<"])), min_size=1))
+def test_no_page_can_forge_a_marker(pieces):
+    pages = ["".join(page) for page in pieces]
+    found = split_pages(join_pages(pages))
+    assert [page.replace("\\", "") for page in found] == [page.strip() for page in pages]
+
+
+def test_pages_are_named_in_runs():
+    assert describe_pages([0, 1, 2, 6, 8, 9]) == "pages 1-3, 7, 9-10"
+    assert describe_pages([4]) == "page 5"
+
+
+def read(index, text, blank=False, **meta):
+    unread = None if text or blank else "no text"
+    page = Page(index=index, text=text, width=1, height=1, meta=meta | {"engine_empty": not text})
+    return to_reading(PageOutcome(page=page, blank=blank, unread=unread), "test")
+
+
+def test_what_a_repair_does_to_a_page_and_its_metrics():
+    verdicts = [
+        Verdict(read(0, "Art. 12 \ue000")),
+        Verdict(read(1, "", blank=True)),
+        Verdict(read(2, LOOP), read(2, "mended")),
+        Verdict(read(3, LOOP), read(3, LOOP)),
+        Verdict(read(4, LOOP), read(4, "")),
+        Verdict(read(5, "", repeat_detected=True), read(5, "mended")),
+        Verdict(read(6, "")),
+    ]
+    texts = [verdict.text for verdict in verdicts]
+    assert texts[1:] == ["", "mended", "", "Sentenza. ai sensi di legge", "mended", ""]
+
+    metrics = document_metrics("a.pdf", "a", verdicts, Recipe())
+    assert metrics["repair_summary"] == {
+        "repair_mode": "auto",
+        "pages_flagged": 5,
+        "pages_repaired": 2,
+        "plain_repairs": 2,
+        "tiled_repairs": 0,
+        "pages_dropped_after_repeat_cutoff": 1,
+        "empty_pages_skipped": 1,
+        "pages_with_early_stop": 4,
+    }
+    assert metrics["unread_pages"] == [{"page_number": 7, "why": "no text"}]
+    pages = metrics["page_metrics"]
+    assert pages[0]["first_pass_quality_score"] == pytest.approx(3 + 0.9 + 0.1 - 20)
+    assert [page["repair_strategy"] for page in pages[:3]] == ["none", "skip_empty", "plain"]
+    assert (pages[3]["raw_chars"], pages[3]["final_chars"]) == (len(LOOP), 0)
+    assert [page["page_number"] for page in pages if "drop_reason" in page] == [4]
+
+
+def test_honest_repeats_are_not_sent_to_repair():
+    text = (CASES / "model_outputs/honest_repeats.txt").read_text(encoding="utf-8")
+    assert read(0, text).cutoff is None
+
+
+def test_finding_documents(tmp_path):
+    for name in ("b/a.PDF", "z.tif", ".git/x.pdf", "._z.tif", "out/markdown/x.pdf", "notes.txt"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "scan.dat").write_bytes(b"\r\n%PDF-1.7")
+    (tmp_path / "b/loop").symlink_to(tmp_path)
+    os.mkfifo(tmp_path / "pipe.pdf")
+
+    found = list(find_files(tmp_path, [tmp_path / "out/markdown"]))
+
+    assert [each.name for each in found if each.is_document] == [b"scan.dat", b"z.tif", b"b/a.PDF"]
+    assert [each.name for each in found if not each.is_document] == [b"notes.txt", b"pipe.pdf"]

@@ -1,0 +1,49 @@
+import pytest
+
+from podbake.cli.main import run
+from podbake.runtime.batch.staffing import card_environments, crew_size, ray_crew
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nowhere", "out"], "nowhere: no such file or folder"),
+        (["empty", "out"], "empty: holds no PDF or image"),
+        (["in", "in/a.pdf"], "in/a.pdf: cannot hold the output"),
+        (["in", "out", "--engine", "magic"], "no OCR engine named 'magic'"),
+        (["in", "out", "--dpi", "0"], "dpi"),
+        (["in", "out", "--workers", "0"], "--workers"),
+        (["in", "out", "--schema", "nothing"], "nothing"),
+        (["in", "out", "--schema", "invoice"], "Extraction needs a text model"),
+        (["in", "out", "--pods", "127.0.0.1:1"], "is not a pod's address"),
+        (["in", "out", "--ray", "auto", "--pods", "http://127.0.0.1:1"], "cannot be combined"),
+        (["status", "in"], "in: holds no batch run"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(
+    tmp_path, monkeypatch, capsys, arguments, message
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PODBAKE_DATA", str(tmp_path / "data"))
+    for folder in ("in", "empty"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "in/a.pdf").touch()
+
+    assert run(["batch", *arguments]) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("engine", "cores", "gpus", "workers"),
+    [("tesseract", 16, 2, 16), ("surya", 16, 2, 2), ("surya", 16, 0, 1), ("paddle", 9, 0, 2)],
+)
+def test_a_worker_for_each_gpu_or_as_the_cores_suit(engine, cores, gpus, workers):
+    assert crew_size(engine, cores, gpus) == workers
+
+
+def test_extra_workers_share_the_cards():
+    cards = [each["CUDA_VISIBLE_DEVICES"] for each in card_environments(["A", "B"], 3)]
+    assert cards == ["A", "B", "A"]
+    assert ray_crew("doctr", {"CPU": 8, "GPU": 2}, 4) == (4, {"num_cpus": 1, "num_gpus": 0.5})
+    assert ray_crew("tesseract", {"CPU": 8, "GPU": 2}, None) == (8, {"num_cpus": 1})
