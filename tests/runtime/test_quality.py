@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from podbake.runtime.quality import count_replacements, find_cutoff
+from podbake.runtime.quality import count_replacements, find_cutoff, without_garbage
 from tests.support import CASES, EXPECTED
 from tests.support.engines import TRUTH
 
@@ -67,6 +67,8 @@ def test_honest_repeats_are_kept_whole(text):
 def test_each_rule_cuts_where_it_says(garbage, left, reason):
     assert find_cutoff(f"Titolo:\n{garbage}").reason == reason
     assert kept(f"Titolo:\n{garbage}") == f"Titolo:\n{left}"
+    recovered = without_garbage(f"Titolo:\n{garbage}\nFine")
+    assert recovered.split() == f"Titolo:\n{left}\nFine".split()
 
 
 def test_the_earliest_cutoff_wins():

@@ -111,6 +111,8 @@ def test_refused_change_saves_nothing_and_tells_nobody(env, tmp_path):
     store.subscribe(listen)
     with pytest.raises(BadRequest, match=r"detect\.conf"):
         asyncio.run(store.update({"dpi": 150, "detect.conf": 7}))
+    with pytest.raises(BadRequest, match="tessaract"):
+        asyncio.run(store.update({"default_engine": "tessaract"}))
     assert (told, store.current.dpi, list(tmp_path.iterdir())) == ([], None, [])
     asyncio.run(store.update({"dpi": 150}))
     assert told == [150]

@@ -6,7 +6,7 @@ import random
 from PIL import Image, ImageDraw, ImageFont
 
 CLASSES = ("stamp", "signature")
-WORDS = "il tribunale civile ha deciso la causa promossa contro parte convenuta euro atto".split()
+WORDS = "il tribunale civile ha deciso la causa promossa contro parte convenuta euro atto"
 
 
 def text_page(seed, size=(825, 1175)):
@@ -15,7 +15,7 @@ def text_page(seed, size=(825, 1175)):
     letters = round(width * chance.uniform(0.018, 0.028))
     draw, font = ImageDraw.Draw(page), ImageFont.load_default(letters)
     for top in range(height // 10, round(height * chance.uniform(0.3, 0.5)), letters * 2):
-        line = " ".join(chance.choices(WORDS, k=chance.randint(5, 10)))
+        line = " ".join(chance.choices(WORDS.split(), k=chance.randint(5, 10)))
         draw.text((width * 0.12, top), line, fill="black", font=font)
     return page
 

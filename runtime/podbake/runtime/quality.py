@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 REPLACEMENT = "\ufffd"
 
@@ -13,10 +14,10 @@ _LONGEST_UNIT = 250
 _ANCHOR = 24
 _STRIDE = 100
 
-_CHARACTER_RUN = re.compile(rf"([^\n])\1{{{_MOST_SAME_CHARACTERS - 1}}}")
+_CHARACTER_RUN = re.compile(rf"([^\n])\1{{{_MOST_SAME_CHARACTERS - 1},}}")
 # Bullets, geometric shapes and private-use characters.
 _SYMBOL = r"[\u2022\u2023\u2043\u2219\u25a0-\u25ff\ue000-\uf8ff\U000f0000-\U0010fffd]"
-_SYMBOL_RUN = re.compile(rf"{_SYMBOL}(?:\s{{0,2}}{_SYMBOL}){{15}}")
+_SYMBOL_RUN = re.compile(rf"{_SYMBOL}(?:\s{{0,2}}{_SYMBOL}){{15,}}")
 _LIST_NUMBER = re.compile(r"(?<!\S)([0-9]{1,3})[.)](?!\S)")
 _CELL_BORDER = re.compile(r"[|\t]|<t[dh]\b")
 
@@ -25,12 +26,22 @@ _CELL_BORDER = re.compile(r"[|\t]|<t[dh]\b")
 class Cutoff:
     at: int  # the text before this offset is worth keeping
     reason: str
+    end: int  # where this garbage ends
 
 
 def find_cutoff(text: str) -> Cutoff | None:
     """The earliest point at which the text turns to garbage; None if it never does."""
     rules = (_same_character, _same_lines, _symbols, _bare_numbers, _looping_phrase)
     return min((cutoff for rule in rules for cutoff in rule(text)), default=None)
+
+
+def without_garbage(text: str) -> str:
+    """For a reply that recovered by itself: each run of garbage goes, and what follows it stays."""
+    kept = []
+    while cutoff := find_cutoff(text):
+        kept.append(text[: cutoff.at])
+        text = text[cutoff.end :]
+    return "".join([*kept, text])
 
 
 def count_replacements(text: str) -> int:
@@ -40,34 +51,36 @@ def count_replacements(text: str) -> int:
 
 def _same_character(text: str) -> Iterator[Cutoff]:
     if run := _CHARACTER_RUN.search(text):
-        yield Cutoff(run.end(), "repeated character")
+        yield Cutoff(run.start() + _MOST_SAME_CHARACTERS, "repeated character", run.end())
 
 
 def _same_lines(text: str) -> Iterator[Cutoff]:
-    previous, copies, kept = "", 0, 0
-    for line in re.finditer(r"\S(?:[^\n]*\S)?", text):
-        copies = copies + 1 if line[0] == previous else 1
-        if copies > _MOST_SAME_LINES:
-            yield Cutoff(kept, "repeated line")
+    for _, same in groupby(re.finditer(r"\S(?:[^\n]*\S)?", text), key=lambda line: line[0]):
+        if len(copies := list(same)) > _MOST_SAME_LINES:
+            yield Cutoff(copies[_MOST_SAME_LINES - 1].end(), "repeated line", copies[-1].end())
             return
-        previous, kept = line[0], line.end()
 
 
 def _symbols(text: str) -> Iterator[Cutoff]:
     if run := _SYMBOL_RUN.search(text):
-        yield Cutoff(run.start(), "run of symbols")
+        yield Cutoff(run.start(), "run of symbols", run.end())
 
 
 def _bare_numbers(text: str) -> Iterator[Cutoff]:
-    start, count, last, end = 0, 0, -2, 0
+    run: list[re.Match[str]] = []
     for number in _LIST_NUMBER.finditer(text):
-        gap = text[end : number.start()]
-        if int(number[1]) != last + 1 or len(gap) > 4 or gap.strip():
-            start, count = number.start(), 0
-        count, last, end = count + 1, int(number[1]), number.end()
-        if count == _LIST_NUMBERS:
-            yield Cutoff(start, "bare list numbers")
-            return
+        if run and not _follows(run[-1], number):
+            if len(run) >= _LIST_NUMBERS:
+                break
+            run = []
+        run.append(number)
+    if len(run) >= _LIST_NUMBERS:
+        yield Cutoff(run[0].start(), "bare list numbers", run[-1].end())
+
+
+def _follows(before: re.Match[str], number: re.Match[str]) -> bool:
+    gap = number.string[before.end() : number.start()]
+    return int(number[1]) == int(before[1]) + 1 and len(gap) <= 4 and gap.isspace()
 
 
 def _looping_phrase(text: str) -> Iterator[Cutoff]:
@@ -80,7 +93,7 @@ def _looping_phrase(text: str) -> Iterator[Cutoff]:
             period = again - position
             start, end = _periodic_span(text, position, period)
             if period > 1 and _is_loop(text[start : start + period], end - start):
-                yield Cutoff(start + period, "repeated phrase")
+                yield Cutoff(start + period, "repeated phrase", end - (end - start) % period)
                 return
             if end > position + _LONGEST_UNIT:
                 following = max(following, end - _ANCHOR)

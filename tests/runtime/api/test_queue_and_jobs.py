@@ -52,6 +52,7 @@ def test_full_queue_answers_429_until_a_job_is_deleted(model_pod, model):
     pod.delete(path)
     model.open.set()
     assert pod.ocr(pages(5)).json()["num_pages"] == 5  # an idle pod takes any length
+    assert pod.post("/v1/ocr/batch", files=[("files", pages(3))] * 3).json()["num_ok"] == 3
 
 
 def test_hang_up_frees_the_pages(model_pod, model):

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from podbake.resolver.manifest import ImageManifest
 from podbake.runtime.api import engine_routes
-from podbake.runtime.engines import builds
+from podbake.runtime.engines import builds, hub
 from podbake.runtime.gpu.cards import Card
 from podbake.runtime.gpu.governor import Governor
 from tests.support import CASES
@@ -226,7 +226,7 @@ def test_by_keyboard_alone_behind_the_token(visit, tmp_path):
         for key in (*["Tab"] * 5, "Enter"):
             tab.keyboard.press(key)
         expect(tab.get_by_role("img", name="Page 1")).to_be_visible()
-        for key in (*["Tab"] * 5, "Enter"):
+        for key in (*["Tab"] * 5, "Enter"):  # past the downloads, to the next page
             tab.keyboard.press(key)
         expect(region(tab, "Text")).to_contain_text("This page is blank.")
 
@@ -302,26 +302,29 @@ def test_a_setting_survives_a_restart_and_none_names_a_program(visit, tmp_path):
         expect(detection.get_by_label("mode")).to_have_value("off")
 
 
-def test_the_pod_view(visit, pod, monkeypatch):
+def test_the_pod_view_on_a_host(visit, pod):
     tab = visit(pod, "pod")
     expect(region(tab, "Boot")).to_contain_text("listening on")
     expect(region(tab, "Image")).to_contain_text("has no manifest")
     expect(tab.locator(".figures")).to_contain_text("Pages queued0")
 
-    wheel = dict(filename="p.whl", sha256="ab" * 32, size=2_500_000, download_size=1, layer="l")
+
+def test_the_pod_view_of_an_image_with_a_card(visit, tmp_path, monkeypatch):
+    wheel = {"filename": "p", "sha256": "ab", "size": 2_500_000, "download_size": 1, "layer": "l"}
     main = {"path": "/m", "owner": "lite", "wheels": [{"name": "pillow", "version": "13", **wheel}]}
     base = {"source": "debian:bookworm", "layers": [], "python": "3.11", "interpreter": "/p"}
     manifest = ImageManifest(podbake="1", profile="lite", base=base, venvs={"main": main})
     card = Card(0, "GPU-0", "A test card", total=24 * 10**9, free=20 * 10**9, temperature_c=41)
     monkeypatch.setattr(engine_routes, "own_manifest", lambda: manifest)
-    monkeypatch.setattr(Governor, "card", lambda self: card)
-    tab.reload()
-    expect(region(tab, "GPU")).to_contain_text("4 GB of 24 GB")
-    tab.get_by_text("1 package, 2.5 MB").click()
-    expect(tab.get_by_role("cell", name="pillow")).to_be_visible()
-    with tab.expect_response("**/v1/gpu/release") as released:
-        button(tab, "Release memory").click()
-    assert released.value.ok
+    monkeypatch.setattr(hub, "Governor", lambda settings: Governor(settings, lambda: card))
+    with pod_in_thread(tmp_path) as pod:
+        tab = visit(pod, "pod")
+        expect(region(tab, "GPU")).to_contain_text("4 GB of 24 GB")
+        tab.get_by_text("1 package, 2.5 MB").click()
+        expect(tab.get_by_role("cell", name="pillow")).to_be_visible()
+        with tab.expect_response("**/v1/gpu/release") as released:
+            button(tab, "Release memory").click()
+        assert released.value.ok
 
 
 def test_no_view_overflows_a_narrow_screen(visit, pod):

@@ -33,6 +33,17 @@ def test_fields_come_with_their_places(extract, model):
     assert (request["temperature"], request["max_tokens"]) == (0, 2048)
 
 
+def test_the_server_is_told_to_answer_for_every_field_that_may_be_null(extract, model):
+    result = extract({"buyer": "string", "seller": "string|null (derived)"}, PAGE)
+    assert result["fields"] == {"buyer": FIELDS["buyer"], "seller": None}
+    nullable = {"type": ["string", "null"]}
+    assert model.requests[0]["response_format"]["json_schema"]["schema"] == {
+        "type": "object",
+        "properties": {"buyer": nullable, "seller": nullable},
+        "required": ["buyer", "seller"],
+    }
+
+
 def test_an_invented_value_is_flagged(extract, model):
     model.reply = in_turn({**FIELDS, "total": 99})
     assert extract(SCHEMA, PAGE)["flagged"] == ["/total"]
@@ -219,5 +230,5 @@ def test_a_silent_server_times_out(extract, model):
     released = threading.Event()
     model.reply = lambda body: released.wait(60) and "{}"
     with pytest.raises(TimedOut, match=r"0\.05 s"):
-        extract(SCHEMA, PAGE, timeout=0.05)
+        extract(SCHEMA, PAGE, timeout_s=0.05)
     released.set()

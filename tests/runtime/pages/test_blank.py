@@ -1,7 +1,7 @@
 import random
 
 import pytest
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageChops, ImageDraw, ImageFont
 
 from podbake.runtime.pages.blank import measure_ink
 from tests.support.pod import DOCUMENTS
@@ -44,6 +44,12 @@ def test_dust_and_a_faint_line_at_any_resolution(reduction):
         return measure_ink(Image.open(DOCUMENTS / name).reduce(reduction))["blank"]
 
     assert (blank("blank_dusty.png"), blank("faint_line.png")) == (True, False)
+
+
+def test_uneven_light_hides_no_faint_word_and_makes_no_ink():
+    shade = Image.linear_gradient("L").resize(A4_AT_100_DPI).point(lambda level: level // 4)
+    assert measure_ink(ImageChops.subtract(page(), shade))["blank"]
+    assert not measure_ink(ImageChops.subtract(page(text="Visto", ink=215), shade))["blank"]
 
 
 def test_one_pixel():

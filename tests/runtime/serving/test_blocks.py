@@ -37,9 +37,9 @@ def test_boxes_are_upright_and_on_the_page():
     assert page_of("a").lines[0].bbox == (0, 10, 100, 90)
 
 
-def test_a_loop_is_cut_and_flagged_and_later_blocks_are_kept():
-    page = page_of(output("loop"), "Fine")
-    assert page.text == "TRIBUNALE DI BORGOFINTO\nai sensi di legge\nFine"
+def test_a_loop_is_cut_and_flagged_and_what_follows_it_is_kept():
+    page = page_of(output("loop").rstrip() + "<p>Segue</p>", "Fine")
+    assert page.text == "TRIBUNALE DI BORGOFINTO\nai sensi di legge\nSegue\nFine"
     assert page.meta["repeat_detected"] and "repeated itself" in page.meta["warnings"][0]
 
 

@@ -103,7 +103,7 @@ class Guard:
             if _is_work(scope):
                 if service.draining:
                     raise _shutting_down()
-                service.queue.check_room(1, service.store.current)
+                service.queue.check_room(1, service.store.current, len(service.requests_in_hand))
         except OcrError as error:
             return error_response(error)
         return None

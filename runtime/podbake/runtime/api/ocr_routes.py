@@ -16,7 +16,7 @@ from podbake.runtime.api.hangup import while_connected
 from podbake.runtime.api.jobs import Job
 from podbake.runtime.api.service import Order, Service, TheService
 from podbake.runtime.api.shapes import problems
-from podbake.runtime.errors import BadRequest, NotFound, OcrError, PageFailed
+from podbake.runtime.errors import BadRequest, Busy, NotFound, OcrError, PageFailed
 from podbake.runtime.pages.rasteriser import path_of
 from podbake.runtime.results import Document
 
@@ -91,10 +91,7 @@ async def read_documents(
     form: Annotated[shapes.BatchForm, File()], request: Request, service: TheService
 ) -> Response:
     """Read several files. Each succeeds or fails alone; results are in upload order."""
-    order, settings = service.order(form), service.store.current
-    # Half the free room at most, so that a batch does not refuse its own files.
-    room = (settings.max_queued_documents - service.queue.documents) // 2
-    turns = asyncio.Semaphore(max(1, min(_BATCH_DOCUMENTS_AT_ONCE, room)))
+    order, turns = service.order(form), asyncio.Semaphore(_BATCH_DOCUMENTS_AT_ONCE)
 
     async def read_one(upload: UploadFile) -> shapes.FileRead | shapes.FileFailed:
         filename = upload.filename or ""
@@ -109,7 +106,12 @@ async def read_documents(
         return shapes.FileRead(**dict(document), filename=filename)
 
     async def read_all() -> list[shapes.FileRead | shapes.FileFailed]:
-        return await asyncio.gather(*map(read_one, form.files))
+        results = await asyncio.gather(*map(read_one, form.files))
+        for number, result in enumerate(results):
+            # The batch's own files may have filled the queue.
+            if isinstance(result, shapes.FileFailed) and result.status == Busy.status:
+                results[number] = await read_one(form.files[number])
+        return results
 
     results = await while_connected(request.receive, read_all())
     num_ok = sum(isinstance(result, shapes.FileRead) for result in results)

@@ -27,12 +27,14 @@ class PageQueue:
     def documents(self) -> int:
         return len(self._tickets)
 
-    def check_room(self, pages: int, settings: Settings) -> None:
+    def check_room(self, pages: int, settings: Settings, requests: int = 0) -> None:
+        """`requests` also counts uploads that are still arriving, and have no ticket yet."""
+        documents = max(self.documents, requests)
         # An idle pod takes a document longer than its queue, which no wait could make room for.
         too_many_pages = self.pages and self.pages + pages > settings.max_queued_pages
-        if too_many_pages or self.documents >= settings.max_queued_documents:
+        if too_many_pages or documents >= settings.max_queued_documents:
             raise Busy(
-                f"The queue is full (documents: {self.documents}, pages: {self.pages})",
+                f"The queue is full (documents: {documents}, pages: {self.pages})",
                 "Try again shortly.",
                 retry_after=RETRY_AFTER_S,
             )

@@ -8,7 +8,7 @@ from typing import Any
 
 from PIL.Image import Image
 
-from podbake.runtime.quality import count_replacements, find_cutoff
+from podbake.runtime.quality import count_replacements, find_cutoff, without_garbage
 from podbake.runtime.results import Box, Line, Page, Region, Table
 
 _ENDS_LINE = {"br", "p", "div", "li", "tr", "table", "caption", "pre", "hr"}
@@ -82,7 +82,8 @@ def build_page(
         tables = _TABLE.findall(block.markup)
         # A table that the model finished may repeat itself honestly.
         if (truncated or not tables) and (cutoff := find_cutoff(text)):
-            text, tables, looped = text[: cutoff.at].rstrip(), [], True
+            text = (text[: cutoff.at] if truncated else without_garbage(text)).rstrip()
+            tables, looped = [], True
         page.regions.append(Region(label=block.label, bbox=bbox, conf=block.conf))
         page.tables += [Table(bbox=bbox, html=table) for table in tables]
         if text:

@@ -119,12 +119,12 @@ class Chat:
 
     async def _send_once(self, method: str, path: str, body: object) -> httpx.Response:
         try:
-            async with asyncio.timeout(self._settings.timeout):
+            async with asyncio.timeout(self._settings.timeout_s):
                 return await self._client.request(method, path, json=body)
         except TimeoutError as error:
             raise TimedOut(
-                f"The extraction model did not answer in {self._settings.timeout:g} s",
-                "Raise PODBAKE_EXTRACT_TIMEOUT.",
+                f"The extraction model did not answer in {self._settings.timeout_s:g} s",
+                "Raise PODBAKE_EXTRACT_TIMEOUT_S.",
             ) from error
         except httpx.HTTPError as error:
             address = self._client.base_url.netloc.decode()  # without any password

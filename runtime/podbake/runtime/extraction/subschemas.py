@@ -127,10 +127,23 @@ def for_part(schema: JsonSchema) -> JsonSchema:
 
 
 def for_server(schema: JsonSchema) -> JsonSchema:
-    """Grammar compilers refuse formats and keywords that they do not know."""
-    return without(
+    """What constrains the reply. Grammar compilers refuse formats and keywords of ours."""
+    grammar = without(
         schema,
         lambda keyword, value: (
             keyword == "x-derived" or (keyword == "format" and format_named(value))
         ),
     )
+    nodes = _subschemas(grammar)
+    if any(node.keys() & {"oneOf", "not", "if", "maxProperties"} for node in nodes):
+        return grammar
+    # A grammar lets the model skip optional keys for good; asking for null costs nothing.
+    for node in nodes:
+        nullable = [
+            name
+            for name, child in node.get("properties", {}).items()
+            if isinstance(child, dict) and "null" in child.get("type", ())
+        ]
+        if nullable:
+            node["required"] = list(dict.fromkeys([*node.get("required", []), *nullable]))
+    return grammar

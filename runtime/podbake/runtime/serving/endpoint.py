@@ -35,8 +35,8 @@ async def probe(endpoint: Endpoint) -> Endpoint:
     import httpx
 
     where = f"The model server at {endpoint.address}"
-    # Loading the certificates costs more than a probe, and only HTTPS needs them.
-    verify = not endpoint.url.startswith("http://")
+    # Loading the certificates costs more than a probe, and plain loopback needs none.
+    verify = endpoint.external or not endpoint.url.startswith("http://")
     try:
         async with httpx.AsyncClient(trust_env=endpoint.external, verify=verify) as client:
             reply = await client.get(f"{endpoint.url}/models", headers=endpoint.headers, timeout=30)

@@ -35,13 +35,10 @@ class ExtractSettings(BaseModel):
     check: bool = Field(
         default=True, description="Validate each reply, and ask once more if it is invalid."
     )
-    timeout: float = Field(default=300, gt=0, description="Seconds to wait for one reply.")
+    timeout_s: float = Field(default=300, gt=0, description="Seconds to wait for one reply.")
 
 
-CODERAI_ALIASES: dict[str, str] = {
-    "CODERAI_OCR_EXTRACT_ENABLED": "extract.enabled",
-    "CODERAI_OCR_EXTRACT_VALIDATE": "extract.check",
-}
+CODERAI_ALIASES: dict[str, str] = {}
 # Not `model`: for a managed server it names weights to download and load.
 EDITABLE: frozenset[str] = frozenset(
     f"extract.{key}"
@@ -52,6 +49,6 @@ EDITABLE: frozenset[str] = frozenset(
         "context_tokens",
         "constrain",
         "check",
-        "timeout",
+        "timeout_s",
     )
 )

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from podbake.resolver.errors import InputError
+from podbake.runtime.settings.engines import AUTO_BUILD, ships_lock
 
 
 def _command_line(value: Any) -> Any:
@@ -65,9 +66,7 @@ class SuryaSettings(ServedModelSettings):
         default=False, description="Accept the licence of Surya's weights."
     )
     venv: Path | None = Field(default=None, description="The venv that holds surya-ocr.")
-    auto_build: bool = Field(
-        default=False, description="Build a missing venv at the first request."
-    )
+    auto_build: bool = Field(default=ships_lock("surya"), description=AUTO_BUILD)
     instances: int = Field(
         default=1, ge=1, le=64, description="Worker processes, which share the lanes."
     )
@@ -139,9 +138,7 @@ class VllmSettings(_Section):
     server_args: Words = Field(default="", description="More arguments for its vLLM.")
     preload: bool = Field(default=False, description="Start it at boot, not at the first request.")
     venv: Path | None = Field(default=None, description="The venv that holds vLLM.")
-    auto_build: bool = Field(
-        default=False, description="Build a missing venv at the first request."
-    )
+    auto_build: bool = Field(default=ships_lock("vllm"), description=AUTO_BUILD)
     command: Words = Field(
         default="",
         description="A program to run in place of `vllm serve`. It gets vLLM's arguments, "

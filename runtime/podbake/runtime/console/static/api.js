@@ -19,7 +19,9 @@ export class ApiError extends Error {
 async function complaint(response) {
   const body = await response.json().catch(() => ({}));
   const detail = body.detail ?? body.error?.message ?? `The pod answered ${response.status}.`;
-  return Array.isArray(detail) ? detail.map(({ loc, msg }) => `${loc.at(-1)}: ${msg}`).join("; ") : detail;
+  return Array.isArray(detail)
+    ? detail.map(({ loc, msg }) => `${loc.at(-1)}: ${msg}`).join("; ")
+    : detail;
 }
 
 export async function request(path, { method = "GET", json, body, signal } = {}) {
@@ -46,5 +48,8 @@ export async function api(path, options) {
   const response = await request(path, options);
   return response.status === 204 ? null : response.json();
 }
+
+/** For `catch`: a route that this server lacks gives an empty answer. */
+export const unlessAbsent = (error) => (error.status === 404 ? {} : Promise.reject(error));
 
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));

@@ -20,7 +20,11 @@ const gate = h(
   "form",
   { class: "card gate", hidden: true, onsubmit: signIn },
   h("h1", {}, "Sign in to this pod"),
-  labelled("API token", token, "PODBAKE_API_TOKEN, or the token that the pod printed when it started."),
+  labelled(
+    "API token",
+    token,
+    "PODBAKE_API_TOKEN, or the token that the pod printed when it started.",
+  ),
   refusal,
   h("button", { class: "primary" }, "Sign in"),
 );
@@ -78,7 +82,13 @@ signOut.addEventListener("click", () => {
 });
 
 // Any other failure is shown by the view that needs the answer.
-if (await api("v1/status").then(() => true, (error) => error.status !== 401)) route();
+if (
+  await api("v1/status").then(
+    () => true,
+    (error) => error.status !== 401,
+  )
+)
+  route();
 for (;;) {
   await pause(POLL_MS);
   if (!document.hidden) await current?.poll?.();

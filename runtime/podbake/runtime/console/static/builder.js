@@ -4,12 +4,23 @@ import { KINDS } from "./dialects.js";
 import { h, setOptions, show } from "./dom.js";
 
 const checkbox = (text, checked, onChange) =>
-  h("label", { class: "check" }, h("input", { type: "checkbox", checked, "data-key": text, onchange: (event) => onChange(event.target.checked) }), text);
+  h(
+    "label",
+    { class: "check" },
+    h("input", {
+      type: "checkbox",
+      checked,
+      "data-key": text,
+      onchange: (event) => onChange(event.target.checked),
+    }),
+    text,
+  );
 
 function fieldRow(dialect, field, { isTaken, changed, remove }) {
   const row = h("li");
   const item = () => (dialect.isList(field.node) ? dialect.item(field.node) : field.node);
-  const withItem = (value) => (dialect.isList(field.node) ? dialect.withItem(field.node, value) : value);
+  const withItem = (value) =>
+    dialect.isList(field.node) ? dialect.withItem(field.node, value) : value;
   const set = (node) => {
     field.node = node;
     changed();
@@ -20,10 +31,20 @@ function fieldRow(dialect, field, { isTaken, changed, remove }) {
   };
 
   const fault = h("small", { class: "fault", role: "alert" });
-  const name = h("input", { value: field.name, "aria-label": "Field name", placeholder: "name", class: "code", spellcheck: "false" });
+  const name = h("input", {
+    value: field.name,
+    "aria-label": "Field name",
+    placeholder: "name",
+    class: "code",
+    spellcheck: "false",
+  });
   name.addEventListener("input", () => {
     const wanted = name.value.trim();
-    fault.textContent = !wanted ? "A field needs a name." : isTaken(wanted) ? "Another field has this name." : "";
+    fault.textContent = !wanted
+      ? "A field needs a name."
+      : isTaken(wanted)
+        ? "Another field has this name."
+        : "";
     name.setCustomValidity(fault.textContent);
     name.ariaInvalid = Boolean(fault.textContent);
     if (fault.textContent) return;
@@ -33,7 +54,11 @@ function fieldRow(dialect, field, { isTaken, changed, remove }) {
 
   function draw() {
     const kind = dialect.kind(item());
-    const kinds = h("select", { "aria-label": "Field type", "data-key": "kind", onchange: () => reshape(withItem(dialect.withKind(item(), kinds.value))) });
+    const kinds = h("select", {
+      "aria-label": "Field type",
+      "data-key": "kind",
+      onchange: () => reshape(withItem(dialect.withKind(item(), kinds.value))),
+    });
     setOptions(kinds, kind === "other" ? [...KINDS, ["other", "As in the JSON"]] : KINDS, kind);
     const description = h("input", {
       value: dialect.description(field.node),
@@ -42,15 +67,36 @@ function fieldRow(dialect, field, { isTaken, changed, remove }) {
       disabled: !dialect.canDescribe(item()),
       oninput: () => set(dialect.withDescription(field.node, description.value)),
     });
-    const list = checkbox("List", dialect.isList(field.node), (on) => reshape(on ? dialect.listOf(field.node) : dialect.unlisted(field.node)));
-    const required = dialect.canRequire && checkbox("Required", field.required, (on) => {
-      field.required = on;
-      set(dialect.withRequired(field.node, on));
-    });
-    const removal = h("button", { type: "button", class: "quiet remove", "aria-label": "Remove field", onclick: () => remove(row) }, "×");
+    const list = checkbox("List", dialect.isList(field.node), (on) =>
+      reshape(on ? dialect.listOf(field.node) : dialect.unlisted(field.node)),
+    );
+    const required =
+      dialect.canRequire &&
+      checkbox("Required", field.required, (on) => {
+        field.required = on;
+        set(dialect.withRequired(field.node, on));
+      });
+    const removal = h(
+      "button",
+      {
+        type: "button",
+        class: "quiet remove",
+        "aria-label": "Remove field",
+        onclick: () => remove(row),
+      },
+      "×",
+    );
     show(
       row,
-      h("div", { class: "field-row" }, name, kinds, description, h("div", { class: "flags" }, list, required), removal),
+      h(
+        "div",
+        { class: "field-row" },
+        name,
+        kinds,
+        description,
+        h("div", { class: "flags" }, list, required),
+        removal,
+      ),
       fault,
       kind === "object" && fieldBuilder(dialect, item, (group) => set(withItem(group))),
     );

@@ -15,8 +15,10 @@ export const KINDS = [
 const FORMATS = ["date", "codice-fiscale", "partita-iva", "iban"];
 const isKind = (name) => KINDS.some(([kind]) => kind === name);
 
-export const isObject = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
-const omit = (object, ...keys) => Object.fromEntries(Object.entries(object).filter(([key]) => !keys.includes(key)));
+export const isObject = (value) =>
+  value !== null && typeof value === "object" && !Array.isArray(value);
+const omit = (object, ...keys) =>
+  Object.fromEntries(Object.entries(object).filter(([key]) => !keys.includes(key)));
 const asObject = (node) => (isObject(node) ? node : {});
 const typesOf = (node) => [asObject(node).type ?? []].flat().filter((type) => type !== "null");
 const isOnly = (node, type) => typesOf(node).join() === type;
@@ -28,7 +30,11 @@ const jsonschema = {
   isList: (node) => isOnly(node, "array") && isObject(node.items),
   item: (node) => node.items,
   withItem: (node, items) => ({ ...node, items }),
-  listOf: (node) => jsonschema.withDescription({ type: "array", items: omit(asObject(node), "description") }, jsonschema.description(node)),
+  listOf: (node) =>
+    jsonschema.withDescription(
+      { type: "array", items: omit(asObject(node), "description") },
+      jsonschema.description(node),
+    ),
   unlisted: (node) => jsonschema.withDescription(node.items, jsonschema.description(node)),
   kind(node) {
     if (isOnly(node, "string") && FORMATS.includes(node.format)) return node.format;
@@ -37,17 +43,44 @@ const jsonschema = {
   },
   withKind(node, kind) {
     const isFormat = FORMATS.includes(kind);
-    const rest = omit(asObject(node), "type", "format", "properties", "required", "items", "enum", "$ref", "anyOf", "oneOf");
+    const rest = omit(
+      asObject(node),
+      "type",
+      "format",
+      "properties",
+      "required",
+      "items",
+      "enum",
+      "$ref",
+      "anyOf",
+      "oneOf",
+    );
     if (kind === "object") return { type: kind, ...rest, properties: {} };
-    return { type: [isFormat ? "string" : kind, "null"], ...(isFormat && { format: kind }), ...rest };
+    return {
+      type: [isFormat ? "string" : kind, "null"],
+      ...(isFormat && { format: kind }),
+      ...rest,
+    };
   },
   description: (node) => String(node?.description ?? ""),
-  withDescription: (node, description) => (description ? { ...asObject(node), description } : omit(asObject(node), "description")),
+  withDescription: (node, description) =>
+    description ? { ...asObject(node), description } : omit(asObject(node), "description"),
   fields: (group) =>
-    Object.entries(asObject(group.properties)).map(([name, node]) => ({ name, node, required: [group.required].flat().includes(name) })),
+    Object.entries(asObject(group.properties)).map(([name, node]) => ({
+      name,
+      node,
+      required: [group.required].flat().includes(name),
+    })),
   withFields(group, fields) {
-    const undeclared = [group.required ?? []].flat().filter((name) => !Object.hasOwn(asObject(group.properties), name));
-    const required = [...new Set([...fields.filter((field) => field.required).map((field) => field.name), ...undeclared])];
+    const undeclared = [group.required ?? []]
+      .flat()
+      .filter((name) => !Object.hasOwn(asObject(group.properties), name));
+    const required = [
+      ...new Set([
+        ...fields.filter((field) => field.required).map((field) => field.name),
+        ...undeclared,
+      ]),
+    ];
     const properties = Object.fromEntries(fields.map((field) => [field.name, field.node]));
     return { ...omit(group, "required"), properties, ...(required.length && { required }) };
   },
@@ -63,10 +96,13 @@ const jsonschema = {
 function parseHint(node) {
   const hint = typeof node === "string" ? node : "";
   const [, kind, description] = /^([\w-]+)(?:\|null)?(?::? (.*))?$/s.exec(hint) ?? [];
-  return isKind(kind) && kind !== "object" ? { kind, description: description ?? "" } : { kind: "other", description: hint };
+  return isKind(kind) && kind !== "object"
+    ? { kind, description: description ?? "" }
+    : { kind: "other", description: hint };
 }
 
-const hint = ({ kind, description }) => (kind === "other" ? description : `${kind}|null${description && `: ${description}`}`);
+const hint = ({ kind, description }) =>
+  kind === "other" ? description : `${kind}|null${description && `: ${description}`}`;
 
 const template = {
   canRequire: false,
@@ -81,13 +117,16 @@ const template = {
   withKind: (node, kind) => (kind === "object" ? {} : hint({ ...parseHint(node), kind })),
   description: (node) => parseHint(Array.isArray(node) ? node[0] : node).description,
   withDescription: (node, description) =>
-    Array.isArray(node) ? template.withItem(node, template.withDescription(node[0], description)) : hint({ ...parseHint(node), description }),
+    Array.isArray(node)
+      ? template.withItem(node, template.withDescription(node[0], description))
+      : hint({ ...parseHint(node), description }),
   fields: (group) => Object.entries(group).map(([name, node]) => ({ name, node })),
   withFields: (_, fields) => Object.fromEntries(fields.map((field) => [field.name, field.node])),
 };
 
 /** By the file's type, or else by its look, as the pod decides. */
 export function dialectOf({ type, schema }) {
-  const looksFormal = isObject(schema) && ["$schema", "$ref", "properties"].some((key) => key in schema);
+  const looksFormal =
+    isObject(schema) && ["$schema", "$ref", "properties"].some((key) => key in schema);
   return (type ? String(type).toLowerCase() === "jsonschema" : looksFormal) ? jsonschema : template;
 }

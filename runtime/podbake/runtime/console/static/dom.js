@@ -3,7 +3,8 @@
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+    else if (value !== false && value != null)
+      element.setAttribute(name, value === true ? "" : value);
   }
   element.append(...nodes(children));
   return element;
@@ -50,7 +51,10 @@ export function labelled(text, control, help) {
 
 /** Options are [value, text, disabled]. The choice is kept if it is still offered. */
 export function setOptions(select, options, chosen = select.value) {
-  show(select, options.map(([value, text, disabled]) => h("option", { value, disabled }, text ?? value)));
+  show(
+    select,
+    options.map(([value, text, disabled]) => h("option", { value, disabled }, text ?? value)),
+  );
   if (options.some(([value, , disabled]) => value === chosen && !disabled)) select.value = chosen;
   return select;
 }
@@ -80,7 +84,9 @@ export const facts = (rows) =>
   h(
     "dl",
     { class: "facts" },
-    rows.filter(([, value]) => value || value === 0).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]),
+    rows
+      .filter(([, value]) => value || value === 0)
+      .map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]),
   );
 
 export const table = (label, columns, rows) =>
@@ -90,8 +96,26 @@ export const table = (label, columns, rows) =>
     h(
       "table",
       {},
-      h("thead", {}, h("tr", {}, columns.map((name) => h("th", { scope: "col" }, name)))),
-      h("tbody", {}, rows.map((cells) => h("tr", {}, cells.map((cell, at) => h("td", { "data-column": columns[at] }, h("div", {}, cell)))))),
+      h(
+        "thead",
+        {},
+        h(
+          "tr",
+          {},
+          columns.map((name) => h("th", { scope: "col" }, name)),
+        ),
+      ),
+      h(
+        "tbody",
+        {},
+        rows.map((cells) =>
+          h(
+            "tr",
+            {},
+            cells.map((cell, at) => h("td", { "data-column": columns[at] }, h("div", {}, cell))),
+          ),
+        ),
+      ),
     ),
   );
 

@@ -1,11 +1,18 @@
 // Engines: what each is doing, its venv and that venv's build, and the settings.
 
-import { api } from "./api.js";
+import { api, unlessAbsent } from "./api.js";
 import { attempt, badge, card, drawer, errorSlot, facts, h, heading, show, table } from "./dom.js";
 import { bytes } from "./format.js";
 import { settingsCards } from "./settings.js";
 
-const TONES = { ready: "good", built: "good", loading: "warn", starting: "warn", building: "warn", failed: "bad" };
+const TONES = {
+  ready: "good",
+  built: "good",
+  loading: "warn",
+  starting: "warn",
+  building: "warn",
+  failed: "bad",
+};
 const stateBadge = (state) => badge(state, TONES[state]);
 const remark = (text, isFault) => text && h("small", { class: isFault && "fault" }, text);
 
@@ -14,7 +21,11 @@ export function enginesView() {
   let settingsShown = null;
 
   const [pollError, buildError, settingsError] = [errorSlot(), errorSlot(), errorSlot()];
-  const [overview, helpers, settings] = [h("div"), h("div", { class: "pair" }), h("div", { class: "stack" })];
+  const [overview, helpers, settings] = [
+    h("div"),
+    h("div", { class: "pair" }),
+    h("div", { class: "stack" }),
+  ];
   const logTitle = h("h3");
   const log = h("pre", { class: "log", tabindex: 0, role: "log", "aria-label": "Build log" });
   const build = h("div", { hidden: true }, logTitle, log);
@@ -30,7 +41,11 @@ export function enginesView() {
 
   const watch = (venv, starting) =>
     attempt(buildError, async () => {
-      showBuild(await (starting ? api(`v1/venvs/${venv}/build`, { method: "POST" }) : api(`v1/venvs/${venv}/log`)));
+      showBuild(
+        await (starting
+          ? api(`v1/venvs/${venv}/build`, { method: "POST" })
+          : api(`v1/venvs/${venv}/log`)),
+      );
       watched = venv;
       log.focus();
       await poll();
@@ -41,8 +56,22 @@ export function enginesView() {
     const { venv, state, path, source } = found;
     if (state === "built") return [h("code", {}, path), remark(`found by: ${source}`)];
     const button = (text, starting) =>
-      h("button", { "data-key": `${text} ${name}`, "aria-label": `${text}: the ${venv} venv`, onclick: () => watch(venv, starting) }, text);
-    return h("div", { class: "actions" }, stateBadge(state), state !== "building" && button("Build", true), state !== "missing" && button("Log", false));
+      h(
+        "button",
+        {
+          "data-key": `${text} ${name}`,
+          "aria-label": `${text}: the ${venv} venv`,
+          onclick: () => watch(venv, starting),
+        },
+        text,
+      );
+    return h(
+      "div",
+      { class: "actions" },
+      stateBadge(state),
+      state !== "building" && button("Build", true),
+      state !== "missing" && button("Log", false),
+    );
   }
 
   const drawOverview = drawer(overview, ({ engines, default: preferred }) =>
@@ -54,22 +83,38 @@ export function enginesView() {
         [stateBadge(engine.state), remark(engine.reason), remark(engine.error, true)],
         engine.running == null ? engine.instances : `${engine.running} of ${engine.instances}`,
         engine.vram ? bytes(engine.vram) : "–",
-        venvCell(name, engine.venv),
+        engine.venv || engine.kind !== "model"
+          ? venvCell(name, engine.venv)
+          : h("span", { class: "muted" }, "its model server's"),
       ]),
     ),
   );
 
-  const drawHelpers = drawer(helpers, ({ detection = {}, servers = [] }) => [
+  const drawHelpers = drawer(helpers, ({ detection = {}, servers = [], vllm }) => [
     card(
       "Detector",
-      facts([["State", detection.state && stateBadge(detection.state)], ["Mode", detection.mode], ["Weights", detection.weights ?? "none found"], ["VRAM", detection.vram ? bytes(detection.vram) : null]]),
+      facts([
+        ["State", detection.state && stateBadge(detection.state)],
+        ["Mode", detection.mode],
+        ["Weights", detection.weights ?? "none found"],
+        ["VRAM", detection.vram ? bytes(detection.vram) : null],
+      ]),
       remark(detection.error, true),
     ),
     card(
       "Model servers",
       servers.length
-        ? table("Model servers", ["Model", "State", "VRAM"], servers.map(({ name, state, error, vram }) => [name, [stateBadge(state), remark(error, true)], vram ? bytes(vram) : "–"]))
+        ? table(
+            "Model servers",
+            ["Model", "State", "VRAM"],
+            servers.map(({ name, state, error, vram }) => [
+              name,
+              [stateBadge(state), remark(error, true)],
+              vram ? bytes(vram) : "–",
+            ]),
+          )
         : h("p", { class: "muted" }, "None is configured."),
+      vllm.venv && facts([["vLLM's venv", venvCell("vllm", vllm)]]),
     ),
   ]);
 
@@ -77,7 +122,9 @@ export function enginesView() {
     attempt(pollError, async () => {
       const described = await api("v1/ocr/engines");
       drawOverview(described);
-      drawHelpers(described);
+      // A fleet's gateway lists its pods' engines, and has no venvs of its own.
+      const { log: _, ...vllm } = await api("v1/venvs/vllm/log").catch(unlessAbsent);
+      drawHelpers({ ...described, vllm });
       if (watched) showBuild(await api(`v1/venvs/${watched}/log`));
     });
 
@@ -93,8 +140,19 @@ export function enginesView() {
     "section",
     {},
     heading("Engines", "An engine loads at its first page."),
-    h("div", { class: "stack" }, pollError, h("div", { class: "card" }, overview, buildError, build), helpers),
-    h("header", { class: "heading" }, h("h2", {}, "Settings"), h("p", {}, "Kept in the pod's data folder, so they survive a restart.")),
+    h(
+      "div",
+      { class: "stack" },
+      pollError,
+      h("div", { class: "card" }, overview, buildError, build),
+      helpers,
+    ),
+    h(
+      "header",
+      { class: "heading" },
+      h("h2", {}, "Settings"),
+      h("p", {}, "Kept in the pod's data folder, so they survive a restart."),
+    ),
     settingsError,
     settings,
   );

@@ -17,8 +17,10 @@ function* leaves(value, steps = []) {
   }
 }
 
-const pointer = (steps) => steps.map((step) => `/${String(step).replaceAll("~", "~0").replaceAll("/", "~1")}`).join("");
-const title = (steps) => steps.map((step) => (typeof step === "number" ? step + 1 : step)).join(" › ");
+const pointer = (steps) =>
+  steps.map((step) => `/${String(step).replaceAll("~", "~0").replaceAll("/", "~1")}`).join("");
+const title = (steps) =>
+  steps.map((step) => (typeof step === "number" ? step + 1 : step)).join(" › ");
 
 function row(steps, value, structured, onPoint) {
   const path = pointer(steps);
@@ -27,13 +29,20 @@ function row(steps, value, structured, onPoint) {
   const remarks = [
     source.status === "approximate" && `The text says “${source.text}”.`,
     source.suggestion && `Perhaps ${source.suggestion}.`,
-    rivals && `Other parts of the document gave: ${rivals.map((rival) => JSON.stringify(rival)).join(", ")}.`,
+    rivals &&
+      `Other parts of the document gave: ${rivals.map((rival) => JSON.stringify(rival)).join(", ")}.`,
   ];
-  const place = source.page != null && h(
-    "button",
-    { class: "chip", "aria-label": `Show ${title(steps)} on page ${source.page + 1}`, onclick: () => onPoint(path, source.page) },
-    `p. ${source.page + 1}`,
-  );
+  const place =
+    source.page != null &&
+    h(
+      "button",
+      {
+        class: "chip",
+        "aria-label": `Show ${title(steps)} on page ${source.page + 1}`,
+        onclick: () => onPoint(path, source.page),
+      },
+      `p. ${source.page + 1}`,
+    );
   return h(
     "div",
     { class: "value" },
@@ -48,7 +57,8 @@ function row(steps, value, structured, onPoint) {
       "dd",
       { class: "verdict" },
       VERDICTS[source.status] && badge(...VERDICTS[source.status]),
-      source.format && (source.valid ? badge("check digit holds", "good") : badge("check digit fails", "bad")),
+      source.format &&
+        (source.valid ? badge("check digit holds", "good") : badge("check digit fails", "bad")),
       place,
     ),
   );
@@ -57,13 +67,27 @@ function row(steps, value, structured, onPoint) {
 export function fieldsCard(structured, onPoint) {
   const { schema, fields, flagged = [], parts, _raw: raw } = structured;
   const faults = [structured._parse_error, structured._validation_error].filter(Boolean);
-  const summary = [schema, parts && `read in ${count(parts, "part")}`, flagged.length && `${flagged.length} to check`];
+  const summary = [
+    schema,
+    parts && `read in ${count(parts, "part")}`,
+    flagged.length && `${flagged.length} to check`,
+  ];
   return card(
     "Fields",
     h("p", { class: "aside" }, summary.filter(Boolean).join(" · ")),
     structured._note && h("p", { class: "notice warn" }, structured._note),
-    h("dl", { class: "values" }, [...leaves(fields)].map(([steps, value]) => row(steps, value, structured, onPoint))),
+    h(
+      "dl",
+      { class: "values" },
+      [...leaves(fields)].map(([steps, value]) => row(steps, value, structured, onPoint)),
+    ),
     faults.map((fault) => h("p", { class: "notice bad" }, fault)),
-    raw != null && h("details", { open: fields === null }, h("summary", {}, "The model's reply"), h("pre", { tabindex: 0 }, raw)),
+    raw != null &&
+      h(
+        "details",
+        { open: fields === null },
+        h("summary", {}, "The model's reply"),
+        h("pre", { tabindex: 0 }, raw),
+      ),
   );
 }

@@ -12,4 +12,6 @@ export function duration(seconds) {
   return minutes < 60 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
-export const pretty = (value) => JSON.stringify(value, null, 2);
+/** Indented JSON, with a nullable type on one line. */
+export const pretty = (value) =>
+  JSON.stringify(value, null, 2).replace(/\[\n +("\w+"),\n +"null"\n +\]/g, '[$1, "null"]');

@@ -4,12 +4,14 @@ import { attempt, errorSlot, h, svg } from "./dom.js";
 
 const DOUBTFUL = 0.6;
 
-const rect = ([left, top, right, bottom], kind, title) =>
-  svg(
-    "rect",
-    { class: kind, x: left, y: top, width: Math.max(right - left, 0), height: Math.max(bottom - top, 0) },
-    svg("title", {}, title),
+/** Drawn `margin` outside the box, as a line on its edge would hide the letters' tops. */
+function outline([left, top, right, bottom], margin, kind, title) {
+  const [width, height] = [right - left, bottom - top].map(
+    (side) => Math.max(side, 0) + 2 * margin,
   );
+  const place = { x: left - margin, y: top - margin, width, height, rx: margin / 2 };
+  return svg("rect", { class: kind, ...place }, svg("title", {}, title));
+}
 
 function lineList(page, boxes) {
   const rows = page.lines.map((line, number) => {
@@ -18,9 +20,15 @@ function lineList(page, boxes) {
       "li",
       { tabindex: number ? -1 : 0 },
       h("span", { dir: "auto" }, line.text),
-      line.conf != null && h("small", { class: doubtful && "doubtful", title: "Confidence" }, `${Math.round(line.conf * 100)}%`),
+      line.conf != null &&
+        h(
+          "small",
+          { class: doubtful && "doubtful", title: "Confidence" },
+          `${Math.round(line.conf * 100)}%`,
+        ),
     );
-    const light = (on) => () => [row, boxes[number]].forEach((each) => each.classList.toggle("lit", on));
+    const light = (on) => () =>
+      [row, boxes[number]].forEach((each) => each.classList.toggle("lit", on));
     for (const element of [row, boxes[number]]) {
       element.addEventListener("pointerenter", light(true));
       element.addEventListener("pointerleave", light(false));
@@ -33,7 +41,8 @@ function lineList(page, boxes) {
   // One tab stop for the whole list; the arrows move within it.
   const onkeydown = (event) => {
     const at = rows.indexOf(event.target);
-    const next = rows[{ ArrowDown: at + 1, ArrowUp: at - 1, Home: 0, End: rows.length - 1 }[event.key]];
+    const next =
+      rows[{ ArrowDown: at + 1, ArrowUp: at - 1, Home: 0, End: rows.length - 1 }[event.key]];
     if (!next) return;
     event.preventDefault();
     next.focus();
@@ -43,8 +52,15 @@ function lineList(page, boxes) {
 
 /** `places` are the fields that stand on this page: {path, bbox, flagged}. */
 export function pageView({ page, marks, places, emptyText, loadPicture }) {
+  const rect = (bbox, kind, title) =>
+    outline(bbox, page.width * (kind === "region" ? 0.008 : 0.004), kind, title);
   const boxes = page.lines.map((line) => rect(line.bbox, "line", line.text));
-  const fields = new Map(places.map(({ path, bbox, flagged }) => [path, rect(bbox, flagged ? "field flagged" : "field", path)]));
+  const fields = new Map(
+    places.map(({ path, bbox, flagged }) => [
+      path,
+      rect(bbox, flagged ? "field flagged" : "field", path),
+    ]),
+  );
   const picture = h("img", { alt: `Page ${page.index + 1}`, hidden: true });
   const failure = errorSlot();
   const overlay = svg(
@@ -64,7 +80,12 @@ export function pageView({ page, marks, places, emptyText, loadPicture }) {
     });
   }
   return {
-    sheet: [failure, rendered ? h("div", { class: "sheet" }, picture, overlay) : h("p", { class: "empty" }, emptyText)],
+    sheet: [
+      failure,
+      rendered
+        ? h("div", { class: "sheet" }, picture, overlay)
+        : h("p", { class: "empty" }, emptyText),
+    ],
     text: page.lines.length
       ? lineList(page, boxes)
       : h("p", { class: page.text ? "plain-text" : "empty" }, page.text || emptyText),

@@ -1,10 +1,11 @@
 // Pod: the queue, the GPU, the boot and what the image holds.
 
-import { api } from "./api.js";
+import { api, unlessAbsent } from "./api.js";
 import { attempt, badge, card, drawer, errorSlot, facts, h, heading, table } from "./dom.js";
 import { bytes, count, duration } from "./format.js";
 
-const figure = (name, value, note) => h("div", { class: "card" }, h("dt", {}, name), h("dd", {}, value, h("small", {}, note)));
+const figure = (name, value, note) =>
+  h("div", { class: "card" }, h("dt", {}, name), h("dd", {}, value, h("small", {}, note)));
 
 const figures = ({ version, uptime_s: uptime, draining, queue }) => [
   figure("State", draining ? "Draining" : "Serving", `podbake ${version}`),
@@ -21,13 +22,22 @@ function phase(text) {
 function venvDetails([name, venv]) {
   const wheels = venv.wheels.toSorted((one, other) => other.size - one.size);
   const size = wheels.reduce((sum, wheel) => sum + wheel.size, 0);
-  const note = venv.baked ? `${count(wheels.length, "package")}, ${bytes(size)}` : "built at first use";
-  const rows = wheels.map((wheel) => [wheel.name, wheel.version, bytes(wheel.size), h("code", { title: wheel.sha256 }, wheel.sha256.slice(0, 12))]);
+  const note = venv.baked
+    ? `${count(wheels.length, "package")}, ${bytes(size)}`
+    : "built at first use";
+  const rows = wheels.map((wheel) => [
+    wheel.name,
+    wheel.version,
+    bytes(wheel.size),
+    h("code", { title: wheel.sha256 }, wheel.sha256.slice(0, 12)),
+  ]);
   return h(
     "details",
     { class: "fold" },
     h("summary", {}, name, " ", h("span", { class: "muted" }, note)),
-    venv.baked ? table(`Packages of ${name}`, ["Package", "Version", "Size", "SHA-256"], rows) : h("code", {}, venv.lock),
+    venv.baked
+      ? table(`Packages of ${name}`, ["Package", "Version", "Size", "SHA-256"], rows)
+      : h("code", {}, venv.lock),
   );
 }
 
@@ -43,29 +53,66 @@ const imageDetails = (manifest) =>
         ]),
         Object.entries(manifest.venvs).map(venvDetails),
       ]
-    : h("p", { class: "muted" }, "This pod runs on a host, not in an image, so it has no manifest.");
+    : h(
+        "p",
+        { class: "muted" },
+        "This pod runs on a host, not in an image, so it has no manifest.",
+      );
 
 function gpuDetails({ card: gpu, hot, tenants }, release) {
   if (!gpu) return h("p", { class: "muted" }, "There is no GPU here. Engines run on the CPU.");
   const used = gpu.total - gpu.free;
-  const rows = tenants.map(({ name, vram, resident, evictions }) => [name, bytes(vram), resident ? badge("loaded", "good") : badge("not loaded"), evictions]);
+  const rows = tenants.map(({ name, vram, resident, evictions }) => [
+    name,
+    bytes(vram),
+    resident ? badge("loaded", "good") : badge("not loaded"),
+    evictions,
+  ]);
   return [
     facts([
       ["Card", gpu.name],
       ["Driver", gpu.driver],
-      ["Memory", [`${bytes(used)} of ${bytes(gpu.total)}`, h("progress", { value: used, max: gpu.total, "aria-label": "GPU memory in use" })]],
+      [
+        "Memory",
+        [
+          `${bytes(used)} of ${bytes(gpu.total)}`,
+          h("progress", { value: used, max: gpu.total, "aria-label": "GPU memory in use" }),
+        ],
+      ],
       ["Load", gpu.utilization != null && `${gpu.utilization}%`],
-      ["Heat", gpu.temperature_c != null && [`${gpu.temperature_c} °C `, hot && badge("paused to cool", "warn")]],
+      [
+        "Heat",
+        gpu.temperature_c != null && [
+          `${gpu.temperature_c} °C `,
+          hot && badge("paused to cool", "warn"),
+        ],
+      ],
     ]),
-    rows.length > 0 && table("What holds GPU memory", ["Holder", "VRAM", "State", "Evictions"], rows),
-    h("div", { class: "actions" }, h("button", { "data-key": "release", onclick: release }, "Release memory")),
+    rows.length > 0 &&
+      table("What holds GPU memory", ["Holder", "VRAM", "State", "Evictions"], rows),
+    h(
+      "div",
+      { class: "actions" },
+      h("button", { "data-key": "release", onclick: release }, "Release memory"),
+    ),
   ];
 }
 
 export function podView() {
-  const [statusError, gpuError, releaseError, imageError] = [errorSlot(), errorSlot(), errorSlot(), errorSlot()];
-  const [numbers, boot, gpu, image] = [h("dl", { class: "figures" }), h("ol", { class: "phases" }), h("div"), h("div")];
-  const release = () => attempt(releaseError, () => api("v1/gpu/release", { method: "POST", json: {} }).then(poll));
+  const [statusError, gpuError, releaseError, imageError] = [
+    errorSlot(),
+    errorSlot(),
+    errorSlot(),
+    errorSlot(),
+  ];
+  const [numbers, boot, gpu, image] = [
+    h("dl", { class: "figures" }),
+    h("ol", { class: "phases" }),
+    h("div"),
+    h("div"),
+  ];
+  const release = () =>
+    attempt(releaseError, () => api("v1/gpu/release", { method: "POST", json: {} }).then(poll));
   const drawNumbers = drawer(numbers, figures);
   const drawBoot = drawer(boot, (phases) => phases.map(phase));
   const drawGpu = drawer(gpu, (status) => gpuDetails(status, release));
@@ -78,8 +125,7 @@ export function podView() {
       drawBoot(status.phases);
     });
     // A fleet's gateway has no such route, and no GPU.
-    const absent = (error) => (error.status === 404 ? {} : Promise.reject(error));
-    await attempt(gpuError, async () => drawGpu(await api("v1/gpu").catch(absent)));
+    await attempt(gpuError, async () => drawGpu(await api("v1/gpu").catch(unlessAbsent)));
   }
 
   const element = h(
@@ -95,5 +141,9 @@ export function podView() {
       card("Image", imageError, image),
     ),
   );
-  return { element, poll, enter: () => attempt(imageError, async () => drawImage(await api("v1/manifest"))) };
+  return {
+    element,
+    poll,
+    enter: () => attempt(imageError, async () => drawImage(await api("v1/manifest"))),
+  };
 }

@@ -6,12 +6,13 @@ import { bytes, count } from "./format.js";
 import { resultView } from "./result.js";
 
 const MISSED_POLLS = 5;
-const DETECTION = [["off", "Off"], ["layout", "From the layout"], ["detector", "With the detector"], ["both", "Both"]];
+const DETECTION = [["off"], ["layout"], ["detector"], ["both"]];
 
-const dropJob = (id) => api(`v1/ocr/jobs/${id}`, { method: "DELETE" }).catch(() => {}); // it expires anyway
+// A job that cannot be deleted expires by itself.
+const dropJob = (id) => api(`v1/ocr/jobs/${id}`, { method: "DELETE" }).catch(() => {});
 
 async function follow(job, signal, onProgress) {
-  for (let missed = 0; job.status === "running" && !signal.aborted; ) {
+  for (let missed = 0; job.status === "running" && !signal.aborted;) {
     onProgress(job);
     try {
       job = await api(`v1/ocr/jobs/${job.id}?wait=1`, { signal });
@@ -31,36 +32,58 @@ export function readView() {
   let jobId = null;
   let wantedSchema;
 
-  const picker = h("input", { type: "file", accept: ".pdf,image/*", "aria-label": "Document", onchange: () => choose(picker.files) });
-  const chosen = h("span", {}, h("strong", {}, "Drop a document, or choose one"), h("small", {}, "PDF, PNG, JPEG or TIFF"));
+  const picker = h("input", {
+    type: "file",
+    accept: ".pdf,image/*",
+    "aria-label": "Document",
+    onchange: () => choose(picker.files),
+  });
+  const chosen = h(
+    "span",
+    {},
+    h("strong", {}, "Drop a document, or choose one"),
+    h("small", {}, "PDF, PNG, JPEG or TIFF"),
+  );
   const dropZone = h("label", { class: "drop" }, picker, chosen);
   const [engine, detect, schema] = [h("select"), h("select"), h("select")];
   const lang = h("input", { placeholder: "default", spellcheck: "false" });
   const [optionsError, failure] = [errorSlot(), errorSlot()];
   const bar = h("progress", { "aria-label": "Progress" });
   const stage = h("span", { role: "status" });
-  const cancel = h("button", { type: "button", class: "quiet", onclick: () => running.abort() }, "Cancel");
+  const cancel = h(
+    "button",
+    { type: "button", class: "quiet", onclick: () => running.abort() },
+    "Cancel",
+  );
   const progress = h("div", { class: "progress", hidden: true }, bar, stage, cancel);
   const start = h("button", { class: "primary" }, "Read");
   const result = h("div", { class: "result" });
 
   function choose(files) {
     if (!files.length) return;
-    failure.textContent = files.length > 1 ? "The console reads one document at a time; this is the first." : "";
+    failure.textContent =
+      files.length > 1 ? "The console reads one document at a time; this is the first." : "";
     [file] = files;
     show(chosen, h("strong", {}, file.name), h("small", {}, bytes(file.size)));
     picker.value = ""; // so that the same file, once changed, can be chosen again
   }
 
   function showProgress({ stage: name, pages_done: done, num_pages: pages }) {
-    stage.textContent = name === "extracting" ? "Extracting fields" : `Read ${done} of ${count(pages, "page")}`;
+    stage.textContent =
+      name === "extracting" ? "Extracting fields" : `Read ${done} of ${count(pages, "page")}`;
     if (name === "extracting" || !done) bar.removeAttribute("value");
     else bar.value = done / pages;
   }
 
   async function read(signal) {
     const body = new FormData();
-    const options = { engine: engine.value, detect: detect.value, lang: lang.value.trim(), schema: schema.value, structured: schema.value && "true" };
+    const options = {
+      engine: engine.value,
+      detect: detect.value,
+      lang: lang.value.trim(),
+      schema: schema.value,
+      structured: schema.value && "true",
+    };
     for (const [name, value] of Object.entries(options)) if (value) body.set(name, value);
     body.set("file", file);
     const { name } = file;
@@ -97,11 +120,25 @@ export function readView() {
   async function loadOptions() {
     // A fleet's gateway may have no list of engines; its default still reads.
     const listing = api("v1/ocr/engines").catch(() => ({ engines: {} }));
-    const [{ engines }, { schemas }, { values }] = await Promise.all([listing, api("v1/ocr/schemas"), api("v1/settings")]);
-    const engineOption = ([name, { state }]) => [name, ["disabled", "missing"].includes(state) ? `${name} (${state})` : name];
-    setOptions(engine, [["", `Default (${values.default_engine})`], ...Object.entries(engines).map(engineOption)]);
-    setOptions(detect, [["", `Default (${values["detect.mode"]})`], ...DETECTION]);
-    setOptions(schema, [["", "None"], ["auto", "Automatic"], ...schemas.map(({ name, error }) => [name, name, Boolean(error)])], wantedSchema);
+    const [{ engines }, { schemas }, { values }] = await Promise.all([
+      listing,
+      api("v1/ocr/schemas"),
+      api("v1/settings"),
+    ]);
+    const engineOption = ([name, { state }]) => [
+      name,
+      ["disabled", "missing"].includes(state) ? `${name} (${state})` : name,
+    ];
+    setOptions(engine, [
+      ["", `${values.default_engine} (default)`],
+      ...Object.entries(engines).map(engineOption),
+    ]);
+    setOptions(detect, [["", `${values["detect.mode"]} (default)`], ...DETECTION]);
+    setOptions(
+      schema,
+      [["", "none"], ["auto"], ...schemas.map(({ name, error }) => [name, name, Boolean(error)])],
+      wantedSchema,
+    );
     wantedSchema = undefined;
   }
 
@@ -122,7 +159,13 @@ export function readView() {
     failure,
     progress,
   );
-  const element = h("section", {}, heading("Read", "See what the pod makes of a document."), form, result);
+  const element = h(
+    "section",
+    {},
+    heading("Read", "See what the pod makes of a document."),
+    form,
+    result,
+  );
 
   // Anywhere on the page: a near miss would make the browser leave for the file.
   for (const type of ["dragover", "dragleave", "drop"]) {

@@ -6,13 +6,29 @@ import { fieldsCard } from "./fields.js";
 import { count, pretty } from "./format.js";
 import { pageView } from "./page.js";
 
-const LAYERS = [["line", "Lines"], ["field", "Fields"], ["region", "Regions"], ["stamp", "Stamps"], ["signature", "Signatures"]];
+const LAYERS = [
+  ["line", "Lines"],
+  ["field", "Fields"],
+  ["region", "Regions"],
+  ["stamp", "Stamps"],
+  ["signature", "Signatures"],
+];
 const WARNINGS_SHOWN = 3;
 
 function warningsOf(result) {
   const all = [
-    ...(result.unread_pages ?? []).map(({ page, why }) => ["bad", `Page ${page + 1} was not read: ${why}`]),
-    ...(result.unreadable ? [["warn", `${count(result.unreadable.count, "character")} could not be read, and show as �.`]] : []),
+    ...(result.unread_pages ?? []).map(({ page, why }) => [
+      "bad",
+      `Page ${page + 1} was not read: ${why}`,
+    ]),
+    ...(result.unreadable
+      ? [
+          [
+            "warn",
+            `${count(result.unreadable.count, "character")} could not be read, and show as �.`,
+          ],
+        ]
+      : []),
     ...(result.warnings ?? []).map((warning) => ["warn", warning]),
   ].map(([tone, text]) => h("p", { class: `notice ${tone}` }, text));
   const rest = all.splice(WARNINGS_SHOWN);
@@ -22,12 +38,17 @@ function warningsOf(result) {
 function downloads(result, filename) {
   const stem = filename.replace(/\.[^.]*$/, "") || "document";
   const button = (text, ending, content, type) =>
-    h("button", { "aria-label": `Download ${text}`, onclick: () => download(stem + ending, content(), type) }, `↓ ${text}`);
+    h(
+      "button",
+      { "aria-label": `Download ${text}`, onclick: () => download(stem + ending, content(), type) },
+      `↓ ${text}`,
+    );
   return h(
     "div",
     { class: "actions" },
     button("Text", ".txt", () => result.text, "text/plain"),
-    result.structured?.fields && button("Fields", ".fields.json", () => pretty(result.structured.fields), "application/json"),
+    result.structured?.fields &&
+      button("Fields", ".fields.json", () => pretty(result.structured.fields), "application/json"),
     button("JSON", ".json", () => pretty(result), "application/json"),
   );
 }
@@ -35,9 +56,18 @@ function downloads(result, filename) {
 function legend(viewer, present) {
   const toggle = ([kind, text]) => {
     const onchange = (event) => viewer.classList.toggle(`hide-${kind}`, !event.target.checked);
-    return h("label", { class: `layer ${kind}` }, h("input", { type: "checkbox", checked: true, onchange }), text);
+    return h(
+      "label",
+      { class: `layer ${kind}` },
+      h("input", { type: "checkbox", checked: true, onchange }),
+      text,
+    );
   };
-  return h("div", { class: "legend", role: "group", "aria-label": "Boxes" }, LAYERS.filter(([kind]) => present[kind]).map(toggle));
+  return h(
+    "div",
+    { class: "legend", role: "group", "aria-label": "Boxes" },
+    LAYERS.filter(([kind]) => present[kind]).map(toggle),
+  );
 }
 
 export function resultView(result, jobId, filename) {
@@ -49,7 +79,11 @@ export function resultView(result, jobId, filename) {
   const sheet = h("div", { class: "desk" });
   const text = h("div");
   const number = h("input", { type: "number", min: 1, max: pages.length, "aria-label": "Page" });
-  const previous = h("button", { "aria-label": "Previous page", onclick: () => turnTo(at - 1) }, "‹");
+  const previous = h(
+    "button",
+    { "aria-label": "Previous page", onclick: () => turnTo(at - 1) },
+    "‹",
+  );
   const next = h("button", { "aria-label": "Next page", onclick: () => turnTo(at + 1) }, "›");
   let at, shown;
 
@@ -66,11 +100,14 @@ export function resultView(result, jobId, filename) {
       page: pages[index],
       marks,
       places: places.filter((place) => place.page === index),
-      emptyText: result.unread_pages?.find((unread) => unread.page === index)?.why ?? "This page is blank.",
+      emptyText:
+        result.unread_pages?.find((unread) => unread.page === index)?.why ?? "This page is blank.",
       loadPicture: async () => (await request(`v1/ocr/jobs/${jobId}/pages/${index}/image`)).blob(),
     });
     show(sheet, shown.sheet);
-    const found = marks.map(({ type, conf }) => badge(conf == null ? type : `${type} ${Math.round(conf * 100)}%`, type));
+    const found = marks.map(({ type, conf }) =>
+      badge(conf == null ? type : `${type} ${Math.round(conf * 100)}%`, type),
+    );
     show(text, found.length > 0 && h("p", { class: "marks" }, found), shown.text);
   }
 
@@ -88,7 +125,14 @@ export function resultView(result, jobId, filename) {
     stamp: stamps.length,
     signature: signatures.length,
   };
-  const pager = h("div", { class: "pager" }, previous, number, h("span", {}, `of ${pages.length}`), next);
+  const pager = h(
+    "div",
+    { class: "pager", hidden: pages.length < 2 },
+    previous,
+    number,
+    h("span", {}, `of ${pages.length}`),
+    next,
+  );
   show(viewer, h("div", { class: "bar" }, pager, legend(viewer, present)), sheet);
   const summary = [
     count(pages.length, "page"),
@@ -100,10 +144,20 @@ export function resultView(result, jobId, filename) {
     h(
       "header",
       { class: "bar document" },
-      h("div", {}, h("h2", {}, filename), h("p", { class: "muted" }, summary.filter(Boolean).join(" · "))),
+      h(
+        "div",
+        {},
+        h("h2", {}, filename),
+        h("p", { class: "muted" }, summary.filter(Boolean).join(" · ")),
+      ),
       downloads(result, filename),
     ),
     warningsOf(result),
-    h("div", { class: "spread" }, viewer, h("div", { class: "stack" }, structured && fieldsCard(structured, point), card("Text", text))),
+    h(
+      "div",
+      { class: "spread" },
+      viewer,
+      h("div", { class: "stack" }, structured && fieldsCard(structured, point), card("Text", text)),
+    ),
   ];
 }

@@ -25,7 +25,13 @@ export function schemasView() {
   const picker = h("ul", { class: "picker" });
   const [listError, jsonError, saveError] = [errorSlot(), errorSlot(), errorSlot()];
   const status = h("span", { class: "muted", role: "status" });
-  const raw = h("textarea", { class: "code", rows: 16, spellcheck: "false", "aria-label": "Raw JSON", oninput: fromRaw });
+  const raw = h("textarea", {
+    class: "code",
+    rows: 16,
+    spellcheck: "false",
+    "aria-label": "Raw JSON",
+    oninput: fromRaw,
+  });
   const builder = h("div");
   const inputs = {
     name: h("input", { class: "code", spellcheck: "false" }),
@@ -33,7 +39,8 @@ export function schemasView() {
     description: h("input"),
     prompt_hint: h("input", { placeholder: "Anything that the model should know" }),
   };
-  for (const [key, input] of Object.entries(inputs)) input.addEventListener("input", () => edit({ [key]: input.value }));
+  for (const [key, input] of Object.entries(inputs))
+    input.addEventListener("input", () => edit({ [key]: input.value }));
   const form = h(
     "fieldset",
     {},
@@ -57,7 +64,9 @@ export function schemasView() {
 
   function drawState(said) {
     const builtIn = entry()?.source === "builtin";
-    status.textContent = said ?? (isChanged() ? "Not saved yet" : builtIn ? "Built in; saving makes a copy of your own" : "");
+    status.textContent =
+      said ??
+      (isChanged() ? "Not saved yet" : builtIn ? "Built in; saving makes a copy of your own" : "");
     deleter.hidden = !entry() || builtIn;
     user.hidden = !entry() || isChanged();
   }
@@ -67,20 +76,33 @@ export function schemasView() {
     const dialect = dialectOf(draft);
     const isList = dialect.isList(draft.schema);
     const group = () => (isList ? dialect.item(draft.schema) : draft.schema);
-    const onChange = (changed) => edit({ schema: isList ? dialect.withItem(draft.schema, changed) : changed });
-    show(builder, isObject(group()) ? fieldBuilder(dialect, group, onChange) : h("p", { class: "empty" }, "This schema has no named fields. Edit it as JSON."));
+    const onChange = (changed) =>
+      edit({ schema: isList ? dialect.withItem(draft.schema, changed) : changed });
+    show(
+      builder,
+      isObject(group())
+        ? fieldBuilder(dialect, group, onChange)
+        : h("p", { class: "empty" }, "This schema has no named fields. Edit it as JSON."),
+    );
   }
 
   function drawPicker() {
     const item = ({ name, description, source, error }) =>
       h(
         "button",
-        { "aria-current": name === opened && "true", "data-key": name, onclick: () => mayLeave() && open(name) },
+        {
+          "aria-current": name === opened && "true",
+          "data-key": name,
+          onclick: () => mayLeave() && open(name),
+        },
         h("span", { class: "name" }, name),
         error ? badge("broken", "bad") : source === "builtin" && badge("built in"),
         h("small", {}, description),
       );
-    show(picker, listed.map((each) => h("li", {}, item(each))));
+    show(
+      picker,
+      listed.map((each) => h("li", {}, item(each))),
+    );
   }
 
   function edit(change) {
@@ -115,7 +137,9 @@ export function schemasView() {
 
   async function open(name) {
     const fault = listed.find((each) => each.name === name)?.error;
-    await attempt(listError, async () => start(fault ? blank(name) : await api(address(name)), name));
+    await attempt(listError, async () =>
+      start(fault ? blank(name) : await api(address(name)), name),
+    );
     if (fault) saveError.textContent = fault;
   }
 
@@ -160,7 +184,14 @@ export function schemasView() {
 
   addEventListener("beforeunload", (event) => isChanged() && event.preventDefault());
   start(blank(), null);
-  const actions = h("div", { class: "actions" }, h("button", { class: "primary" }, "Save"), user, deleter, status);
+  const actions = h(
+    "div",
+    { class: "actions" },
+    h("button", { class: "primary" }, "Save"),
+    user,
+    deleter,
+    status,
+  );
   return {
     enter: refresh,
     element: h(
@@ -170,8 +201,19 @@ export function schemasView() {
       h(
         "div",
         { class: "workbench" },
-        h("div", { class: "stack" }, h("button", { onclick: () => mayLeave() && startNew() }, "+ New schema"), listError, picker),
-        h("form", { class: "stack", onsubmit: save }, card("Schema", form, saveError, actions), card("JSON", jsonError, raw)),
+        h(
+          "div",
+          { class: "stack" },
+          h("button", { onclick: () => mayLeave() && startNew() }, "+ New schema"),
+          listError,
+          picker,
+        ),
+        h(
+          "form",
+          { class: "stack", onsubmit: save },
+          card("Schema", form, saveError, actions),
+          card("JSON", jsonError, raw),
+        ),
       ),
     ),
   };

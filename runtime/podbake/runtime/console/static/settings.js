@@ -15,16 +15,29 @@ function inputFor(described, value) {
     return [input, () => input.checked];
   }
   if (schema.enum) {
-    const input = setOptions(h("select"), schema.enum.map((choice) => [choice]), value);
+    const input = setOptions(
+      h("select"),
+      schema.enum.map((choice) => [choice]),
+      value,
+    );
     return [input, () => input.value];
   }
   if (["integer", "number"].includes(schema.type)) {
-    const input = h("input", { type: "number", value, min: schema.minimum, max: schema.maximum, step: schema.type === "number" && "any" });
+    const input = h("input", {
+      type: "number",
+      value,
+      min: schema.minimum,
+      max: schema.maximum,
+      step: schema.type === "number" && "any",
+    });
     return [input, () => (input.value === "" ? null : input.valueAsNumber)];
   }
   const isList = schema.type === "array";
   const input = h("input", { value: isList ? value.join(", ") : value, spellcheck: "false" });
-  return [input, () => (isList ? input.value.split(/[\s,]+/).filter(Boolean) : input.value.trim() || null)];
+  return [
+    input,
+    () => (isList ? input.value.split(/[\s,]+/).filter(Boolean) : input.value.trim() || null),
+  ];
 }
 
 function sectionForm(section, settings) {
@@ -41,7 +54,12 @@ function sectionForm(section, settings) {
       readers.set(key, { read, was: JSON.stringify(read()) });
       return labelled(key.split(".").at(-1), input, editable[key].description);
     };
-    show(controls, Object.keys(editable).filter((key) => sectionOf(key) === section).map(control));
+    show(
+      controls,
+      Object.keys(editable)
+        .filter((key) => sectionOf(key) === section)
+        .map(control),
+    );
   }
 
   function send(changes, said) {
@@ -56,32 +74,60 @@ function sectionForm(section, settings) {
     event.preventDefault();
     // Only what was changed, so that the rest goes on following the environment.
     const changed = [...readers].filter(([, { read, was }]) => JSON.stringify(read()) !== was);
-    send(changed.map(([key, { read }]) => [key, read()]), "Saved");
+    send(
+      changed.map(([key, { read }]) => [key, read()]),
+      "Saved",
+    );
   }
 
-  const reset = () => send([...readers.keys()].map((key) => [key, null]), "Back to the start-up values");
+  const reset = () =>
+    send(
+      [...readers.keys()].map((key) => [key, null]),
+      "Back to the start-up values",
+    );
   draw(settings);
   return h(
     "form",
     { onsubmit: save, oninput: () => (status.textContent = "") },
     controls,
     failure,
-    h("div", { class: "actions" }, h("button", { class: "primary" }, "Save"), h("button", { type: "button", class: "quiet", onclick: reset }, "Reset"), status),
+    h(
+      "div",
+      { class: "actions" },
+      h("button", { class: "primary" }, "Save"),
+      h("button", { type: "button", class: "quiet", onclick: reset }, "Reset"),
+      status,
+    ),
   );
 }
 
 function textModelNote(values) {
-  const where = values["extract.url"] ? "on an external server" : values["extract.model"] && "run by this pod";
+  const where = values["extract.url"]
+    ? "on an external server"
+    : values["extract.model"] && "run by this pod";
   const model = where ? `${values["extract.model"] ?? "The model"} is ${where}. ` : "";
-  return h("p", { class: "muted" }, `${model}PODBAKE_EXTRACT_URL and PODBAKE_EXTRACT_MODEL choose the text model at start-up.`);
+  return h(
+    "p",
+    { class: "muted" },
+    `${model}PODBAKE_EXTRACT_URL and PODBAKE_EXTRACT_MODEL choose the text model at start-up.`,
+  );
 }
 
 export function settingsCards(settings) {
   const sections = [...new Set(Object.keys(settings.editable).map(sectionOf))];
   const folded = (section) =>
-    h("details", { class: "fold" }, h("summary", {}, TITLES[section] ?? section), sectionForm(section, settings));
+    h(
+      "details",
+      { class: "fold" },
+      h("summary", {}, TITLES[section] ?? section),
+      sectionForm(section, settings),
+    );
   const opened = (section) =>
-    card(TITLES[section], section === "extract" && textModelNote(settings.values), sectionForm(section, settings));
+    card(
+      TITLES[section],
+      section === "extract" && textModelNote(settings.values),
+      sectionForm(section, settings),
+    );
   return [
     OPEN.filter((section) => sections.includes(section)).map(opened),
     card("Each engine", sections.filter((section) => !OPEN.includes(section)).map(folded)),
