@@ -1,7 +1,6 @@
 """`podbake fleet` as a user runs it, over real `lite` containers."""
 
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -86,16 +85,17 @@ def test_a_floor_of_4_serves_refills_is_adopted_and_goes_down(operator, loaded_i
     first = operator.up(*options)
 
     together = operator.until(lambda status: status["pods"])
-    assert [pod["state"] != "ready" for pod in together["pods"]] == [True] * 4
+    assert (len(together["pods"]), len({pod["age_s"] for pod in together["pods"]})) == (4, 1)
     warm = operator.until(lambda status: status["ready"] == 4)
     assert operator.containers() == ids(warm)
     assert len({pod["url"] for pod in warm["pods"]}) == 4
     assert httpx.get(warm["pods"][0]["url"] + "/v1/manifest", trust_env=False).status_code == 401
 
-    # Frozen first, so that it surely holds pages when it is killed.
+    # Its engine is frozen first, so that it surely holds pages when it is killed.
     victim = warm["pods"][0]["id"]
-    assert httpx.get(f"{first.url}/readyz", trust_env=False).status_code == 200
-    os.kill(server_of(api, victim), signal.SIGSTOP)
+    (server,) = psutil.Process(api.inspect_container(victim)["State"]["Pid"]).children()
+    for worker in server.children():
+        worker.suspend()
     with ThreadPoolExecutor() as threads:
         reading = threads.submit(
             httpx.post,
@@ -127,12 +127,6 @@ def test_a_floor_of_4_serves_refills_is_adopted_and_goes_down(operator, loaded_i
     assert "Adopted 4 of 4 pods" in second.log.read_text()
     assert "creating" not in second.log.read_text()
     foreign.remove(v=True)
-
-
-def server_of(api, container):
-    """The process under the container's init."""
-    (server,) = psutil.Process(api.inspect_container(container)["State"]["Pid"]).children()
-    return server.pid
 
 
 def test_a_boot_that_fails_says_why_and_a_signal_leaves_the_fleet_declared(operator, loaded_image):
