@@ -54,6 +54,7 @@ def _install(lock: Lock, folder: Path, sources: Sources, progress: Progress, log
     binding = bind_torch(lock.torch, sources, progress)
     command = ["pip", "install", "--python", str(folder), "--no-deps", "--require-hashes"]
     command += ["--only-binary", ":all:", *index_options(sources), *binding.options, "-r", "-"]
+    command += ["--no-cache"] if sources.no_index else []  # It would only be a second copy.
     on_hand = {wheel.name.partition("-")[0].replace("_", "-") for wheel in sources.local_wheels()}
     command += [f"--no-binary={name}" for name in lock.built.keys() - on_hand]
     lines = (
