@@ -6,13 +6,16 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from uv import find_uv_bin
 
 from podbake.resolver.errors import InputError, PodbakeError
-from podbake.resolver.profile import Target
 from podbake.resolver.redaction import redact
 from podbake.resolver.sources import Sources
+
+if TYPE_CHECKING:  # scripts/setup-venv runs this module before pydantic is installed.
+    from podbake.resolver.profile import Target
 
 
 class UvError(PodbakeError):
@@ -73,7 +76,7 @@ def index_options(sources: Sources) -> list[str]:
     return ["--no-index"] if sources.no_index else []
 
 
-def target_options(target: Target) -> list[str]:
+def target_options(target: "Target") -> list[str]:
     return ["--python-version", target.python, "--python-platform", target.platform]
 
 
