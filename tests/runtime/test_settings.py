@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import shlex
 
 import pytest
 
@@ -57,7 +58,7 @@ def test_variables_as_people_and_orchestrators_write_them(env):
     assert (settings.surya.accept_license, settings.detect.mode) == (True, "both")
     assert settings.fallback_engines == ("paddle", "tesseract")
     assert (settings.vllm.model, settings.vllm.max_model_len) == ("org/m", 9000)
-    assert settings.vllm.server_args == ("--a", "1,2 3")
+    assert shlex.split(settings.vllm.server_args) == ["--a", "1,2 3"]
     assert (settings.api_token, settings.dpi, settings.port) == ("secret", None, 8000)
     assert settings.max_queued_documents == 70
     assert "secret" not in repr(settings)

@@ -93,7 +93,10 @@ def _looping_phrase(text: str) -> Iterator[Cutoff]:
             period = again - position
             start, end = _periodic_span(text, position, period)
             if period > 1 and _is_loop(text[start : start + period], end - start):
-                yield Cutoff(start + period, "repeated phrase", end - (end - start) % period)
+                # A last copy that lacks only its space is a copy; any other rest begins new text.
+                rest = (end - start) % period
+                kept = rest if text[start + rest : start + period].isspace() else period
+                yield Cutoff(start + kept, "repeated phrase", end - (end - start - kept) % period)
                 return
             if end > position + _LONGEST_UNIT:
                 following = max(following, end - _ANCHOR)

@@ -8,9 +8,10 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from podbake.resolver.hostvenv import find_lock
 from podbake.runtime.doctor.findings import Finding, lacking
-from podbake.runtime.engines.builds import PROFILES
-from podbake.runtime.engines.venvs import configured_venv, data_venv, find_venv, installed_version
+from podbake.runtime.engines.builds import how_to_get
+from podbake.runtime.engines.venvs import configured_venv, find_venv, installed_version
 from podbake.runtime.gpu.cards import Card
 from podbake.runtime.processes import library_dirs
 from podbake.runtime.settings import Settings
@@ -25,12 +26,12 @@ def examine_venv(
     name: str, settings: Settings, card: Card | None, needed: bool
 ) -> Iterator[Finding]:
     found, configured = find_venv(name, settings), configured_venv(name, settings)
-    build = f"Run `podbake venv {PROFILES[name]} {name} --into {data_venv(name, settings)}`."
+    build = how_to_get(name, settings)
     if configured and not (found and found.source == "setting"):
         fix = f"Correct or unset PODBAKE_{name.upper()}_VENV."
         yield Finding(name, lacking(not found), f"{configured} is not a venv", fix)
     if found is None:
-        if getattr(settings, name).auto_build:
+        if getattr(settings, name).auto_build and find_lock(name):
             yield Finding(name, "note", "no venv yet; the first request builds it")
         else:
             yield Finding(name, lacking(needed), "no venv", build)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import shlex
 import sys
 import time
 from collections import deque
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from podbake.resolver.hostvenv import find_lock
+from podbake.resolver.manifest import own_manifest
 from podbake.runtime.engines.venvs import configured_venv, data_venv, find_venv, usual_places
 from podbake.runtime.errors import BadRequest, Unavailable
 from podbake.runtime.processes import describe_exit, start_child
@@ -50,7 +52,7 @@ class Venvs:
         if build and (pause := build.retry_at - time.monotonic()) > 0:
             raise Unavailable(
                 f"The {name} venv failed to build: {build.error}",
-                f"See its build log, or run `{_command(name, settings)}`.",
+                f"See its build log, or run `{build_command(name, settings)}`.",
                 retry_after=math.ceil(pause),
             )
         if (build and build.state == "building") or getattr(settings, name).auto_build:
@@ -64,7 +66,8 @@ class Venvs:
         places = [configured, *(place.path for place in usual_places(name, settings))]
         raise Unavailable(
             f"There is no {name} venv (looked in {', '.join(str(p) for p in places if p)})",
-            f"Run `{_command(name, settings)}`, or set PODBAKE_{name.upper()}_AUTO_BUILD=true.",
+            f"Run `{build_command(name, settings)}`, "
+            f"or set PODBAKE_{name.upper()}_AUTO_BUILD=true.",
         )
 
     def build(self, name: str, settings: "Settings") -> dict[str, Any]:
@@ -103,14 +106,26 @@ def _lock(name: str) -> Path:
     if lock := find_lock(name):
         return lock
     raise Unavailable(
-        f"There is no {name} venv here, and no lock to build it from",
-        f"Use an image that has it, such as `{PROFILES[name]}`, "
-        f"or mount one and set PODBAKE_{name.upper()}_VENV.",
+        f"There is no {name} venv here, and no lock to build it from", _elsewhere(name)
     )
 
 
-def _command(name: str, settings: "Settings") -> str:
-    return f"podbake venv {PROFILES[name]} {name} --into {data_venv(name, settings)}"
+def _elsewhere(name: str) -> str:
+    return (
+        f"Use an image that has it, such as `{PROFILES[name]}`, "
+        f"or mount one and set PODBAKE_{name.upper()}_VENV."
+    )
+
+
+def build_command(name: str, settings: "Settings") -> str:
+    # An image holds no profile but its own, whose lock may be of a GPU build.
+    profile = manifest.profile if (manifest := own_manifest()) else PROFILES[name]
+    into = str(data_venv(name, settings))
+    return shlex.join(["podbake", "venv", profile, name, "--into", into])
+
+
+def how_to_get(name: str, settings: "Settings") -> str:
+    return f"Run `{build_command(name, settings)}`." if find_lock(name) else _elsewhere(name)
 
 
 async def _run(build: _Build, lock: Path, into: Path) -> None:

@@ -13,6 +13,7 @@ from podbake.runtime.engines.base import Engine, EngineContext, ManagedEngine, P
 from podbake.runtime.engines.builds import Venvs
 from podbake.runtime.engines.registry import KINDS, EngineKind, find_kind
 from podbake.runtime.engines.tesseract import library_installed
+from podbake.runtime.engines.venvs import find_venv
 from podbake.runtime.errors import BadRequest, OcrError, Unavailable
 from podbake.runtime.gpu.governor import Governor
 from podbake.runtime.results import DetectMode, Mark, Page
@@ -137,10 +138,10 @@ class Engines:
 
     def _installed(self, kind: EngineKind) -> bool:
         if kind.venv:
-            return self.build_log(kind.venv)["state"] == "built"
+            return find_venv(kind.venv, self.settings) is not None
         if kind.served:
             external = getattr(self.settings, kind.name).server_url or self.settings.vllm.command
-            return bool(external) or self.build_log("vllm")["state"] == "built"
+            return bool(external) or find_venv("vllm", self.settings) is not None
         return library_installed()
 
     async def _prove(self, engine: ManagedEngine) -> None:

@@ -66,7 +66,7 @@ class _Worker:
             self._model = runpy.run_path(module)["load"](config)
         else:
             self._model = importlib.import_module(f"podbake.runtime.workers.{module}").load(config)
-        return self._model.info
+        return dict(self._model.info)
 
     def listen(self) -> NoReturn:
         while True:

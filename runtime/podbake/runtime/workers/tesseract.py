@@ -152,7 +152,7 @@ class Tesseract:
     def _handle(self, languages: list[str]) -> int:
         key = "+".join(languages)
         # Put back last, so that the first is always the least recently used.
-        self._handles[key] = self._handles.pop(key, None) or self._start(languages)
+        self._handles[key] = self._handles.pop(key, 0) or self._start(languages)
         if len(self._handles) > _KEPT_LOADED:
             self._library.TessBaseAPIDelete(self._handles.pop(next(iter(self._handles))))
         return self._handles[key]
