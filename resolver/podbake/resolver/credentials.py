@@ -4,9 +4,11 @@ import base64
 import json
 import netrc
 import os
+import posixpath
 import re
 import subprocess
 from contextlib import suppress
+from pathlib import PurePosixPath
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from podbake.resolver.sources import Index, Sources
@@ -21,11 +23,15 @@ def _basic(user: str, password: str) -> str:
     return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
 
 
+def _shared_folders(one: str, other: str) -> int:
+    return len(PurePosixPath(posixpath.commonpath([one or "/", other or "/"])).parts)
+
+
 def _configured(url: SplitResult, sources: Sources) -> tuple[str, str]:
     """From an index on the same host, the one with the most path in common first."""
     indexes = [*sources.uv_indexes, *sources.pip_indexes, *map(Index, sources.find_links)]
     alike = [index for index in indexes if origin_of(urlsplit(index.url)) == origin_of(url)]
-    alike.sort(key=lambda index: -len(os.path.commonprefix([urlsplit(index.url).path, url.path])))
+    alike.sort(key=lambda index: -_shared_folders(urlsplit(index.url).path, url.path))
     for index in (Index(url.geturl()), *alike):
         address = urlsplit(index.url)
         prefix = "UV_INDEX_" + re.sub(r"\W", "_", index.name or "").upper()

@@ -99,7 +99,8 @@ def _via(lines: list[str], start: int) -> tuple[str, ...]:
     return tuple(name for name in names if re.fullmatch(r"\w[\w.-]*", name))
 
 
-def _pins(text: str, source: str) -> Iterator[tuple[str, Pin]]:
+def parse_pins(text: str, source: str) -> Iterator[tuple[str, Pin]]:
+    """Each pin with its file and line."""
     lines = text.split("\n")
     for number, line in logical_lines(text):
         origin = f"{source}:{number}"
@@ -111,8 +112,6 @@ def _pins(text: str, source: str) -> Iterator[tuple[str, Pin]]:
             version = str(Version(match[2]))
         except InvalidVersion:
             raise InputError(f'{origin}: "{redact(pin)}" is not name==version', _RELOCK) from None
-        if not hashes:
-            raise InputError(f"{origin}: {pin} has no hash", _RELOCK)
         yield origin, Pin(canonicalize_name(match[1]), version, hashes, _via(lines, number))
 
 
@@ -122,7 +121,9 @@ def parse_lock(text: str, source: str) -> Lock:
     if version != str(LOCK_VERSION):
         raise InputError(f"{source}: lock format {version} is unknown", "Upgrade podbake.")
     pins: dict[str, Pin] = {}
-    for origin, pin in _pins(text, source):
+    for origin, pin in parse_pins(text, source):
+        if not pin.hashes:
+            raise InputError(f"{origin}: {pin} has no hash", _RELOCK)
         earlier = pins.setdefault(pin.name, pin)
         if (earlier.version, earlier.hashes) != (pin.version, pin.hashes):
             raise InputError(f"{origin}: {pin.name} is pinned twice", _RELOCK)

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Collection
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,11 +11,12 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from podbake.resolver.building import Builder, BuiltWheel
 from podbake.resolver.cache import Cache
+from podbake.resolver.download import Downloader
 from podbake.resolver.errors import InputError, PodbakeError
 from podbake.resolver.files import sha256_of, write_atomic
 from podbake.resolver.freshness import inputs_digest
-from podbake.resolver.locate import SUPPLY_HINT, sources_of
-from podbake.resolver.lock import AS_GIVEN, Lock, Pin, describe_changes, parse_lock, read_lock
+from podbake.resolver.locate import SUPPLY_HINT, ask_indexes, best_first, sources_of
+from podbake.resolver.lock import AS_GIVEN, Lock, Pin, describe_changes, parse_pins, read_lock
 from podbake.resolver.profile import Venv
 from podbake.resolver.progress import SILENT, Progress
 from podbake.resolver.projects import project_digest
@@ -54,13 +56,26 @@ class _Resolution:
         wanted = "\n".join([*map(str, self.requirements.wanted), *self.project_lines])
         output = run_uv(command, self.binding.sources, stdin=wanted)
         pins = re.sub(r"^--.*", "", output, flags=re.MULTILINE)  # A user's emit-index-url.
-        return dict(parse_lock(f"# podbake-lock: 1\n{pins}", "uv's output").pins)
+        return {pin.name: pin for _, pin in parse_pins(pins, "uv's output")}
+
+    def _hash_of(self, pin: Pin) -> str:
+        """uv gives no hash for a wheel on a find-links page."""
+        sources, target = self.binding.sources, self.venv.target
+        files = ask_indexes([pin], target, sources, self.binding.options).get(pin.name, [])
+        best = next(iter(best_first(pin, files, target) or files))
+        with closing(Downloader(sources)) as downloader:
+            return best.sha256 or downloader.fetch(
+                best.location, self.scratch / "download", lambda _amount: None
+            )
+
+    def _hashed(self, pin: Pin) -> Pin:
+        return pin if pin.hashes else replace(pin, hashes=frozenset([self._hash_of(pin)]))
 
     def resolve(self) -> dict[str, Pin]:
         """With wheels alone if it can be done; else with the fewest sdists."""
         while True:
             try:
-                return self._compile()
+                return {name: self._hashed(pin) for name, pin in self._compile().items()}
             except UvError as error:
                 names = set(_NEEDS_BUILDING.findall(error.message)) - self.from_source
                 if not names:
@@ -91,11 +106,11 @@ def _resolve(
     venv: Venv, old: Lock, upgraded: set[str], store: WheelStore, scratch: Path, progress: Progress
 ) -> Lock:
     requirements = requirements_of(venv)
-    sources = sources_of(venv).with_links([str(scratch)])
+    binding = bind_torch(venv.torch, sources_of(venv), progress)
+    sources = binding.sources.with_links([str(scratch)])
     kept = [pin for name, pin in old.pins.items() if name not in upgraded]
     backends = {name: backend for name, backend in old.built.items() if name not in upgraded}
-    binding = bind_torch(venv.torch, sources, progress)
-    resolution = _Resolution(venv, requirements, binding, scratch, kept)
+    resolution = _Resolution(venv, requirements, replace(binding, sources=sources), scratch, kept)
     builder, built, projects = Builder(scratch, sources, progress), dict[str, BuiltWheel](), {}
     for project in requirements.projects:
         digest = project_digest(project.path)

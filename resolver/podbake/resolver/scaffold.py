@@ -60,7 +60,7 @@ def _document(found: Requirements, folder: Path, progress: Progress) -> dict[str
 def start_profile(name: str, requirements: Path | None, progress: Progress = SILENT) -> Path:
     """Write profiles/NAME/profile.toml, or NAME/profile.toml if NAME is a path."""
     folder = Path(name) if os.sep in name else Path("profiles", name)
-    if not re.fullmatch(r"\w[\w.-]*", folder.name) or name.startswith(".") and os.sep not in name:
+    if not re.fullmatch(r"\w[\w.-]*", folder.name) or (name.startswith(".") and os.sep not in name):
         raise InputError(f'"{name}" is not a profile\'s name', "Use letters, digits, - and _.")
     path = folder / FILE_NAME
     if path.exists():

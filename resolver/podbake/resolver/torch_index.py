@@ -16,6 +16,10 @@ from podbake.resolver.redaction import redact
 from podbake.resolver.sources import Sources
 
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
+_SUPPLY = (
+    "Set PODBAKE_TORCH_INDEX to a mirror of it, or PIP_FIND_LINKS to a folder that holds the +cpu "
+    "wheels of torch and torchvision."
+)
 _FAMILY_WHEEL = re.compile(rf"\b({'|'.join(TORCH_FAMILY)})-(\d[\w.]*)\+cpu-")
 
 
@@ -64,9 +68,9 @@ def _bind_cpu(sources: Sources, progress: Progress) -> TorchBinding:
             return TorchBinding(sources.with_links(pages), constraints=_held_to(listing))
     if not (sources.find_links or sources.pip_indexes or sources.uv_indexes):
         raise PodbakeError(
-            f"{redact(index)} is out of reach, and no other source of CPU torch is set",
-            "Set PODBAKE_TORCH_INDEX to a mirror of it, or PIP_FIND_LINKS to a folder that holds "
-            "the +cpu wheels of torch and torchvision.",
+            f"{redact(index)} is out of reach, and no other source of CPU torch is set", _SUPPLY
         )
     progress.note(f"{redact(index)} is out of reach; looking for CPU torch in your other sources")
+    if not fallback.constraints:
+        progress.note(f"If they lack it: {_SUPPLY}")
     return fallback

@@ -5,10 +5,9 @@ import posixpath
 import stat
 import struct
 import zipfile
-import zlib
 from collections.abc import Iterator
 from types import TracebackType
-from typing import Self
+from typing import Self, cast
 from zipfile import ZipInfo
 
 from isal import isal_zlib
@@ -19,7 +18,8 @@ MAX_UNPACKED_BYTES = 32 << 30
 MAX_MEMBERS = 200_000
 MAX_READ_BYTES = 16 << 20  # of a member that is read whole: metadata, a source file
 _CHUNK = 1 << 20
-_DAMAGE = (zipfile.BadZipFile, EOFError, NotImplementedError, zlib.error, isal_zlib.error)
+_ISAL_ERROR = cast(type[Exception], isal_zlib.error)  # its stub calls it an instance
+_DAMAGE = (zipfile.BadZipFile, EOFError, NotImplementedError, _ISAL_ERROR)
 
 
 def unsafe_path(name: str) -> str | None:

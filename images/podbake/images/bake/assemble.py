@@ -114,7 +114,7 @@ def _assemble(
         )
 
     manifest_key = key_of(
-        (profile.name, parents, profile.runtime, base.record.source),
+        (profile.name, parents, profile.runtime, base.record.model_dump()),
         [layer.digest for layer in layers],
         {name: [(w.filename, w.version, w.sha256) for w in held] for name, held in wheels.items()},
         {

@@ -42,7 +42,8 @@ def lock_base(base: Base, cache: Cache, progress: Progress, *, upgrade: bool = F
         before = None
     if before and not upgrade:
         return []
-    digest = pull(str(base.image), cache, progress).digest
+    with progress.step(f"Looking up {base.image}"):
+        digest = pull(str(base.image), cache).digest
     write_atomic(
         Path(base.lock_path or ""),
         f"# Written by `podbake lock`.\nformat = {BASE_LOCK_VERSION}\n"
@@ -54,7 +55,7 @@ def lock_base(base: Base, cache: Cache, progress: Progress, *, upgrade: bool = F
 def pull_base(base: Base, cache: Cache, progress: Progress) -> Image:
     from podbake.images.registry import fetch_layers, parse_reference, pull
 
-    image = pull(parse_reference(str(base.image)).at(locked_digest(base)), cache, progress)
+    image = pull(parse_reference(str(base.image)).at(locked_digest(base)), cache)
     if not all(cache.has_blob(layer.digest) for layer in image.layers):
         fetch_layers(image, progress)
     return image

@@ -71,7 +71,7 @@ def base_image(profile: Profile, cache: Cache, progress: Progress, *, refresh: b
         pairs = (image.config.get("config") or {}).get("Env") or ()
         environment = dict(pair.partition("=")[::2] for pair in pairs)
     search_path, foreign = environment.get("PATH", ""), not base.debian
-    key = key_of(1, [layer.digest for layer in layers], search_path, base.target.python)
+    key = key_of(2, [layer.digest for layer in layers], search_path, base.target.python)
     if not (facts := cache.recall("base-facts", key)):
         from podbake.images.base.survey import survey
 

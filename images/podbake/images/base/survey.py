@@ -20,7 +20,8 @@ _LIBRARY_FOLDERS = ("/usr/local/lib", "/usr/lib/x86_64-linux-gnu", "/lib/x86_64-
 _LIBRARY_FOLDERS_ELSEWHERE = ("/usr/lib64", "/lib64", "/usr/lib")
 _REPORT = """
 import posix, sys
-print(sys.implementation.name, "%d.%d.%d" % sys.version_info[:3], posix.confstr("CS_GNU_LIBC_VERSION"))
+libc = posix.confstr("CS_GNU_LIBC_VERSION")
+print(sys.implementation.name, "%d.%d.%d" % sys.version_info[:3], libc)
 print(repr(sys.version))
 """
 
@@ -82,5 +83,6 @@ def survey(
         "version": match[1].decode(),
         "glibc": match[2].decode(),
         "packages": _packages(tree, root),
-        "size": sum(node.entry.size for node in tree.nodes.values()),
+        # Hard links share their place in a layer, and count once.
+        "size": sum({(at.layer, at.number): at.entry.size for at in tree.nodes.values()}.values()),
     }

@@ -1,0 +1,138 @@
+import json
+
+import jsonschema
+import pytest
+
+from podbake.resolver.errors import InputError
+from podbake.resolver.files import read_toml
+from podbake.resolver.freshness import require_current
+from podbake.resolver.globs import glob_pattern
+from podbake.resolver.loader import BUILT_IN, load_profile
+from podbake.resolver.sizes import parse_size
+from tests.support import ROOT
+
+NAMES = ("lite", "ocr", "vllm", "vllm-ocr")
+
+
+def write(desk, name, text):
+    path = desk.folder / "profiles" / name / "profile.toml"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_built_in_locks_are_current_and_hold_no_address(name):
+    for venv in load_profile(BUILT_IN / name).venvs.values():
+        assert require_current(venv).inputs
+        assert "/" not in venv.lock_path.read_text()
+
+
+def test_main_holds_the_tools_own_runtime_dependencies():
+    dependencies = read_toml(ROOT / "pyproject.toml")["project"]["dependencies"]
+    assert set(load_profile(BUILT_IN / "lite").venvs["main"].requirements) < set(dependencies)
+
+
+def test_from_and_extends_share_the_owners_lock():
+    child = load_profile(BUILT_IN / "vllm-ocr")
+    assert [stage.name for stage in child.chain] == ["vllm", "vllm-ocr"]
+    assert {name: venv.owner for name, venv in child.venvs.items()} == {
+        "doctr": "vllm-ocr",
+        "main": "lite",
+        "surya": "ocr",
+        "vllm": "vllm",
+    }
+    assert [venv.name for venv in child.added_venvs] == ["doctr", "surya"]
+    assert child.base == child.parent.base
+
+
+def test_from_brings_packages_and_waivers(desk):
+    waiver = '[[venv.a.waiver]]\ncheck = "no-weights"\npath = "/x"\nreason = "why"'
+    write(desk, "lender", f'[venv.a]\npackages = ["libgomp1"]\n{waiver}')
+    write(desk, "borrower", '[venv.a]\nfrom = "lender"')
+    profile = load_profile("borrower")
+    assert profile.base.packages == ("libgomp1",)
+    assert [waiver.path for waiver in profile.waivers] == ["/x"]
+
+
+def test_a_profile_may_extend_the_built_in_one_of_its_name(desk):
+    path = write(desk, "lite", 'extends = "lite"')
+    assert [stage.path for stage in load_profile("lite").chain] == [
+        BUILT_IN / "lite/profile.toml",
+        path,
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_profile_saved_on_windows_reads_the_same(desk, encoding):
+    text = 'description = "perché"\n[venv.a]\nprobes.p = """\nx = 1\ny = 2\n"""\n'
+    write(desk, "app", text)
+    clean = load_profile("app")
+    write(desk, "app", text.replace("\n", "\r\n").encode(encoding))
+    assert load_profile("app") == clean
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ('max_size = "1 GB"', 'unknown key max_size; did you mean "max-size"?'),
+        ("[venv.a]\nrequirments = []", 'did you mean "requirements"?'),
+        ('[[venv.a.waiver]]\nreasn = "x"', 'did you mean "reason"?'),
+        ('[base]\nDebian = "bookworm"', 'did you mean "debian"?'),
+        ('max-size = "big"', '"big" is not a size'),
+        ('[venv.a]\nrequirements = "six"', "venv.a.requirements: Input should be a valid list"),
+        ('[venv."../a"]', "is not a venv name"),
+        ('[venv.a]\nprune = ["../x"]', 'must not contain ".."'),
+        ('[base]\npackages = ["a; rm"]', "is not a Debian package's name"),
+        ('[[waiver]]\ncheck = "no-weights"\npath = "/x"\nreason = " "', "is not a reason"),
+        ('[[waiver]]\ncheck = "pins"\npath = "/x"\nreason = "x"', "waiver[0].check"),
+        ("\n[venv", "profile.toml:2"),
+        ("format = 2", "too new"),
+        ('extends = "lte"', 'did you mean "lite"?'),
+        ('extends = "other"', "app -> other -> app"),
+        ('extends = "lite"\n[base]', 'from = "lite"'),
+        ('extends = "lite"\n[venv.main]', 'from = "lite"'),
+        ('extends = "lite"\n[venv.paddle]\nfrom = "ocr"', "libgl1"),
+        ('[venv.main]\nfrom = "lite"\nimports = ["x"]', "takes no other key"),
+        ('[venv.nope]\nfrom = "lite"', "has no venv nope"),
+        ('[base]\ndebian = "trixie"\n[venv.main]\nfrom = "lite"', "locked for Python 3.11"),
+        ('[base]\ndebian = "trixie"\nimage = "x"', "both debian and image"),
+        ("runtime = true", "needs a baked venv named main"),
+    ],
+)
+def test_a_bad_profile_says_what_is_wrong(desk, text, said):
+    write(desk, "other", 'extends = "app"')
+    write(desk, "app", text)
+    with pytest.raises(InputError) as caught:
+        load_profile("app")
+    assert "profile.toml" in caught.value.message
+    assert said in f"{caught.value.message} {caught.value.hint}"
+
+
+def test_the_schema_accepts_the_built_in_profiles_and_refuses_a_typo(desk):
+    schema = json.loads(desk.run("schema").out)
+    for name in NAMES:
+        jsonschema.validate(read_toml(BUILT_IN / name / "profile.toml"), schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"venv": {"a": {"requirments": []}}}, schema)
+
+
+def test_sizes():
+    assert [*map(parse_size, ["1.1 GB", "800mb", "1 KiB", "5"])] == [11 * 10**8, 8 * 10**8, 1024, 5]
+
+
+@pytest.mark.parametrize(
+    ("glob", "path", "matches"),
+    [
+        ("torch/include", "torch/include/a/b.h", True),
+        ("torch/include/", "torch/include/b.h", True),
+        ("torch/test", "torch/testing/a.py", False),
+        ("torch/*.a", "torch/lib/x.a", False),
+        ("**/*.a", "torch/lib/x.a", True),
+        ("**/tests", "tests/x.py", True),
+        ("a.b", "aXb", False),
+    ],
+)
+def test_globs(glob, path, matches):
+    assert bool(glob_pattern([glob]).match(path)) is matches
+    assert not glob_pattern([]).match(path)
