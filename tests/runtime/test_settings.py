@@ -125,6 +125,15 @@ def test_tables_name_real_settings_and_nothing_editable_names_a_program():
     assert not [key for key in EDITABLE if key.endswith(("venv", "command", "args", "url", "path"))]
 
 
-def test_docs_list_every_top_level_setting():
-    page = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
-    assert not [key for key in keys.fields() if "." not in key and f"`{key}`" not in page]
+@pytest.mark.parametrize(
+    ("page", "sections"),
+    [
+        ("settings", [""]),
+        ("engines", ["tesseract", "paddle", "doctr", "detect"]),
+        ("gpu", ["surya", "deepseek", "vllm", "gpu"]),
+    ],
+)
+def test_docs_list_every_setting(page, sections):
+    text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    names = [key.rpartition(".")[2] for key in keys.fields() if key.rpartition(".")[0] in sections]
+    assert names and not [name for name in names if f"`{name}`" not in text]
