@@ -44,7 +44,7 @@ def test_variables_as_people_and_orchestrators_write_them(env):
     settings = env(
         CODERAI_OCR_SURYA_ACCEPT_LICENSE="YES",
         CODERAI_OCR_DETECT_MODE=" Both ",
-        CODERAI_OCR_FALLBACK_ENGINES="paddle, tesseract",
+        CODERAI_OCR_FALLBACK_ENGINES="PaddleOCR, tesseract",
         CODERAI_SEED_MODELS='[{"path": "org/m", "model_type": "text"}]',
         CODERAI_VLLM_CONFIG='{"ctx": 9000}',
         CODERAI_SERVER_QUEUE_MAX_SIZE="6",
@@ -79,6 +79,11 @@ def test_file_as_an_editor_saves_it(env, encoding):
         ),
         ({"toml": "dpi = "}, "pod.toml:1"),
         ({"toml": "max_pages = -1"}, "pod.toml: max_pages: Input should be greater"),
+        ({"toml": 'default_engine = ""'}, "pod.toml: default_engine: There is no OCR engine"),
+        (
+            {"PODBAKE_FALLBACK_ENGINES": "doctr,padle"},
+            "ENGINES: There is no OCR engine named 'padle'",
+        ),
         ({"CODERAI_OCR_DPI": "high"}, "CODERAI_OCR_DPI: Input should be a valid integer"),
         ({"PODBAKE_DETECT_MODE": "on"}, "PODBAKE_DETECT_MODE: Input should be 'off'"),
     ],

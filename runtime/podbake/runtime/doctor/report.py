@@ -9,11 +9,10 @@ from podbake.runtime.doctor.findings import Finding, lacking
 from podbake.runtime.doctor.venvs import examine_venv
 from podbake.runtime.doctor.weights import examine_weights
 from podbake.runtime.engines.builds import PROFILES
-from podbake.runtime.engines.registry import KINDS, find_kind
+from podbake.runtime.engines.registry import kind_in
 from podbake.runtime.engines.surya import LICENCE_HINT, is_classic
 from podbake.runtime.engines.tesseract import library_installed
 from podbake.runtime.engines.venvs import find_venv
-from podbake.runtime.errors import BadRequest
 from podbake.runtime.gpu.cards import Card, nvml_problem, read_cards, visible_cards
 from podbake.runtime.serving.specs import ModelSpec, engine_spec, offered_specs
 from podbake.runtime.settings import Settings
@@ -24,11 +23,7 @@ def diagnose(settings: Settings) -> list[Finding]:
     cards = read_cards()
     card = next(iter(visible_cards(cards)), None)
     findings = [*_data_folder(settings.data)]
-    try:
-        default = _default_engine(settings)
-    except BadRequest as error:
-        default = None
-        findings.append(Finding("settings", "fault", error.message, error.hint))
+    default = _default_engine(settings)
     models = _managed_models(settings, default)
     needs_vllm = bool(models) and not settings.vllm.command
     needs_card = needs_vllm or any(
@@ -47,8 +42,7 @@ def diagnose(settings: Settings) -> list[Finding]:
 
 def _default_engine(settings: Settings) -> str | None:
     """None on a pod that lacks it and is there to serve a model."""
-    models = {kind.name: getattr(settings, kind.name).model for kind in KINDS if kind.served}
-    kind = find_kind(settings.default_engine, models)
+    kind = kind_in(settings, settings.default_engine)
     present = find_venv(kind.venv, settings) if kind.venv else kind.served or library_installed()
     only_serves = settings.vllm.model or (kind.name == "tesseract" and find_venv("vllm", settings))
     return kind.name if present or not only_serves else None

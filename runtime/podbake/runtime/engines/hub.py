@@ -11,7 +11,7 @@ from PIL.Image import Image
 from podbake.runtime.detection import Detection
 from podbake.runtime.engines.base import Engine, EngineContext, ManagedEngine, PageOptions
 from podbake.runtime.engines.builds import Venvs
-from podbake.runtime.engines.registry import KINDS, EngineKind, find_kind
+from podbake.runtime.engines.registry import KINDS, EngineKind, kind_in
 from podbake.runtime.engines.tesseract import library_installed
 from podbake.runtime.engines.venvs import find_venv
 from podbake.runtime.errors import BadRequest, OcrError, Unavailable
@@ -120,8 +120,7 @@ class Engines:
             await self.servers.close()
 
     def _kind(self, name: str) -> EngineKind:
-        models = {k.name: getattr(self.settings, k.name).model for k in KINDS if k.served}
-        return find_kind(name, models)
+        return kind_in(self.settings, name)
 
     def _current(self, kind: EngineKind) -> ManagedEngine:
         if self._closed:

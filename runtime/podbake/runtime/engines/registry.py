@@ -2,9 +2,13 @@
 
 import importlib
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from podbake.runtime.engines.base import EngineContext, ManagedEngine
 from podbake.runtime.errors import BadRequest
+
+if TYPE_CHECKING:
+    from podbake.runtime.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -52,3 +56,8 @@ def find_kind(name: str, models: dict[str, str] | None = None) -> EngineKind:
         f"There is no OCR engine named {name[:80]!r}",
         f"Choose from {', '.join(kind.name for kind in KINDS)}.",
     )
+
+
+def kind_in(settings: "Settings", name: str) -> EngineKind:
+    """`find_kind`, with the models that these settings give the served engines."""
+    return find_kind(name, {k.name: getattr(settings, k.name).model for k in KINDS if k.served})

@@ -11,6 +11,8 @@ from pydantic import ValidationError
 
 from podbake.resolver.errors import InputError
 from podbake.resolver.files import read_text, read_toml, write_atomic
+from podbake.runtime.engines.registry import kind_in
+from podbake.runtime.errors import BadRequest
 from podbake.runtime.settings import keys
 from podbake.runtime.settings.models import coderai_values
 from podbake.runtime.settings.root import CODERAI_ALIASES, EDITABLE, Settings
@@ -91,7 +93,7 @@ def validate(sources: Mapping[str, Given]) -> Settings:
             raise InputError(f"{origin} is not a setting", hint)
         values[key] = keys.from_text(key, value) if isinstance(value, str) else value
     try:
-        return Settings.model_validate(keys.nest(values))
+        settings = Settings.model_validate(keys.nest(values))
     except ValidationError as error:
         fault = error.errors()[0]
         path = [str(part) for part in fault["loc"]]
@@ -101,6 +103,25 @@ def validate(sources: Mapping[str, Given]) -> Settings:
         raise InputError(
             f"{origin}: {fault['msg']}", f"{key}: {description}." if description else ""
         ) from error
+    return _with_engine_names(settings, sources)
+
+
+def _with_engine_names(settings: Settings, sources: Mapping[str, Given]) -> Settings:
+    """Each engine by its own name. A misspelt fallback would show only once a page needed it."""
+
+    def own_name(key: str, name: str) -> str:
+        try:
+            return kind_in(settings, name).name
+        except BadRequest as error:
+            raise InputError(f"{sources[key].origin}: {error.message}", error.hint) from error
+
+    named = {
+        "default_engine": own_name("default_engine", settings.default_engine),
+        "fallback_engines": tuple(
+            own_name("fallback_engines", n) for n in settings.fallback_engines
+        ),
+    }
+    return settings.model_copy(update={key: named[key] for key in named.keys() & sources.keys()})
 
 
 def load_settings(

@@ -14,14 +14,6 @@ from podbake.runtime.settings.root import EDITABLE, Settings
 Subscriber = Callable[[Settings], Awaitable[None]]
 
 
-def _check_engine_names(settings: Settings) -> None:
-    from podbake.runtime.engines.registry import KINDS, find_kind
-
-    models = {kind.name: getattr(settings, kind.name).model for kind in KINDS if kind.served}
-    for name in (settings.default_engine, *settings.fallback_engines):
-        find_kind(name, models)
-
-
 class SettingsStore:
     def __init__(
         self, overrides: Mapping[str, Any] | None = None, defaults: Mapping[str, Any] | None = None
@@ -47,7 +39,6 @@ class SettingsStore:
             try:
                 saved = {k: v for k, v in (read_saved(data) | flat).items() if v is not None}
                 settings = self._load(saved=saved)
-                _check_engine_names(settings)
                 write_saved(data, saved)
             except InputError as error:
                 raise BadRequest(error.message, error.hint) from error
