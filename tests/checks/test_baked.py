@@ -169,6 +169,16 @@ def test_torch_that_only_turns_cuda_when_run_fails(baked, cache):
     assert finding.endswith("torch.version.cuda is '13.0'")
 
 
+def test_an_early_exit_or_an_optimising_image_passes_nothing(probed, cache):
+    profile, image = probed
+    quitter = layer_of({f"{profile.venvs['app'].site_packages}/quits.py": "import os; os._exit(0)"})
+    image = image_of([*image.layers[:-1], quitter, image.layers[-1]], {"Env": ["PYTHONOPTIMIZE=1"]})
+    profile = declaring(profile, "app", imports=("quits", "absent"), probes={"no": "assert False"})
+    failed = failures(run_checks(profile, image, cache, only=["imports", "probes"]))
+    assert failed["imports"] == ["app: importing exited with status 0"]
+    assert failed["probes"][0].endswith("AssertionError")
+
+
 def test_after_a_bump_only_that_venvs_probes_run(baked, probed, cache, monkeypatch):
     ran, run_captured = [], sandbox.run_captured
 

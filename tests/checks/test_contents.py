@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from podbake.checks import run_checks
 from tests.checks.handmade import SITE, VENV, Wheel, case_wheels, elf, handmade, waiver
 from tests.support import CASES, EXPECTED
 from tests.support.layers import file, folder, symlink
@@ -99,6 +100,13 @@ def test_a_cpu_tag_proves_nothing(bench):
         "app: torch/version.py does not say whether it is a CUDA build",
         "app: torchvision is a CUDA build: it needs libc10_cuda.so",
     ]
+
+
+def test_a_cpu_venv_without_torch_says_that_nothing_was_run(bench):
+    venvs = {"app": [Wheel("plain")]}
+    profile = bench.profile(venvs, tail=CPU)
+    (result,) = run_checks(profile, handmade(venvs), bench.cache, only=["cpu-torch"]).results
+    assert result.summary == "app (which has no torch): read from the files, and not run"
 
 
 def test_budgets_name_the_largest_packages(bench):

@@ -43,8 +43,10 @@ def test_inspect_counts_a_shared_wheel_once(built, command):
     assert (view["packages"][0]["name"], view["packages"][0]["venvs"]) == ("torch", ["app", "lean"])
     assert view["unpacked_size"] == 5000 + 14101
     assert [layer["digest"] for layer in view["layers"]] == [each.digest for each in built.layers]
+    holds = [layer["content"] for layer in view["layers"]]
+    assert (holds[0], holds[1], holds[-1]) == ("the base", "torch 2.0+cpu", "the manifest")
     output = command("inspect", "demo", "--top", "1")[1]
-    assert "2.0+cpu  app, lean  9.0 kB" in output and "sympy" not in output
+    assert "2.0+cpu  app, lean  9.0 kB" in output and "3.0 kB" not in output
 
 
 def test_the_page_keeps_names_as_text_and_fetches_nothing(bench, command):

@@ -13,7 +13,7 @@ from podbake.checks.scan.weights import weights_format
 from podbake.images.contents import CHUNK, Entry
 from tests.checks.handmade import BASE, SITE, Wheel, case_wheels, waiver
 from tests.support import CASES, EXPECTED
-from tests.support.layers import hardlink
+from tests.support.layers import hardlink, tar_of
 
 BODY = "Qk1hZGVVcA" * 6 + "Zm9v"
 KEY = "-----BEGIN RSA PRIVATE " + f"KEY-----\n{BODY}\n-----END RSA PRIVATE KEY-----\n"
@@ -58,6 +58,7 @@ WEIGHTS = {
     "Keras": zipped({"config.json": "{}", "model.weights.h5": ""}),
     "Tesseract": struct.pack("<i24q", 24, -1, 196, *[-1] * 22) + b"data",
     "archive": zipped({"inner/model.onnx": bytes(1_000_000)}),
+    "an archive": tar_of({"det/inference.yml": "a: 1", "det/inference.pdiparams": "x" * 1_000_000}),
 }
 
 
@@ -71,6 +72,8 @@ def test_what_only_looks_like_weights_is_not():
         b"",
         b"import x\n" * 200_000,
         zipped({"a.py": ""}),
+        tar_of({"a.py": "x", "empty.onnx": ""}),
+        tar_of({"a.py": "x" * 2000})[:700],
         ONNX[:-1],
         b"PK\3\4",
         b"\x08",
@@ -91,8 +94,10 @@ def test_the_shared_wheel_cases(bench):
 
 def test_a_checkpoint_larger_than_a_chunk_is_found(bench):
     large = zipped({"m/data/0": bytes(2 * CHUNK), "m/data.pkl": ""})
-    assert bench.findings("no-weights", [Wheel("w", {"blob": large})]) == [
-        "blob is a PyTorch checkpoint"
+    packed = tar_of({"notes": "x" * 2 * CHUNK, "model.onnx": "x" * CHUNK})
+    assert bench.findings("no-weights", [Wheel("w", {"blob": large, "packed": packed})]) == [
+        "blob is a PyTorch checkpoint",
+        "packed is an archive that holds a model",
     ]
 
 
@@ -210,10 +215,13 @@ def test_ordinary_variables_are_no_secrets():
 def test_settings_files_are_known_by_their_place():
     for path in (
         *("/a/.env", "/a/.ENV.production", "/home/me/.netrc", "/etc/pip.conf", "/etc/uv/uv.toml"),
-        *("/home/me/.docker/config.json", "/etc/podbake.toml"),
+        *("/home/me/.docker/config.json", "/etc/podbake.toml", "/cache/settings.json"),
     ):
         assert config_kind(path)
-    for path in ("/a/.env.example", "/a/config.json", "/a/netrc.py", "/a/.env/bin/python"):
+    for path in (
+        *("/a/.env.example", "/a/config.json", "/a/netrc.py", "/a/.env/bin/python"),
+        "/a/cache/settings.json",
+    ):
         assert config_kind(path) is None
 
 

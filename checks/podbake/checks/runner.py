@@ -20,14 +20,16 @@ from podbake.resolver.version import __version__
 TIMEOUT = 600.0
 _AT_ONCE = 4  # each may import torch
 _LINES_SHOWN = 6
-# The entrypoint, which would make the home folder, does not run.
-_ENV = {"HOME": "/tmp"}
+# The entrypoint, which would make the home folder, does not run. An image that optimises would
+# drop every `assert` of a probe.
+_ENV = {"HOME": "/tmp", "PYTHONOPTIMIZE": ""}
 
 
 class Script(NamedTuple):
     venv: str
     title: str
     code: str
+    success: int = 0  # the exit status of a pass
 
 
 class Runner:
@@ -44,7 +46,7 @@ class Runner:
 
         def run(script: Script) -> Finding | None:
             outcome = execute([f"{VENVS_PATH}/{script.venv}/bin/python", "-c", script.code])
-            if outcome.status != 0:
+            if outcome.status != script.success:
                 return Finding(f"{script.venv}: {script.title} {_describe(outcome)}")
             cache.remember("probe-results", self._key(script), True)
             return None
@@ -60,7 +62,7 @@ class Runner:
         settings = self.subject.image.config.get("config") or {}
         parts = ("", self.subject.venv(script.venv).path, RUNTIME_PATH * (script.venv == "main"))
         seen = [self._fingerprints.get(part) for part in parts]
-        return key_of(__version__, script, seen, settings.get("Env"), settings.get("User"))
+        return key_of(__version__, _ENV, script, seen, settings.get("Env"), settings.get("User"))
 
     @cached_property
     def _fingerprints(self) -> dict[str, str]:
@@ -87,8 +89,11 @@ class Runner:
     def _execute(self) -> Callable[[list[str]], Outcome]:
         subject = self.subject
         if not (reason := sandbox.why_unavailable()):
-            layers = subject.image.layers
-            root = subject.enter_context(held_rootfs(layers, subject.cache, subject.progress))
+            root = subject.enter_context(
+                held_rootfs(
+                    subject.image.layers, subject.cache, subject.progress, subject.files.tree
+                )
+            )
             return partial(sandbox.run_captured, subject.image, root, env=_ENV, timeout=TIMEOUT)
         from podbake.images import daemon
 

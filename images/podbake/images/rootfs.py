@@ -6,6 +6,7 @@ system. Only the merged `Tree`, whose paths pass through no link, is written out
 
 import errno
 import fcntl
+import hashlib
 import os
 import shutil
 import stat
@@ -34,19 +35,22 @@ def rootfs(layers: Sequence[Layer], cache: Cache, progress: Progress = SILENT) -
 
 @contextmanager
 def held_rootfs(
-    layers: Sequence[Layer], cache: Cache, progress: Progress = SILENT
+    layers: Sequence[Layer], cache: Cache, progress: Progress = SILENT, tree: Tree | None = None
 ) -> Iterator[Path]:
-    """These layers as a folder, which is not evicted before the block ends."""
+    """These layers as a folder, which is not evicted before the block ends.
+
+    A caller that has their `tree` already passes it: a second one would double its memory.
+    """
     keys = [_key(layer) for layer in layers]
-    root = _folder(cache, "roots") / key_of(keys)
+    root = _folder(cache, "roots") / key_of(_FORMAT, keys)
     with cache.lock(f"root-{root.name}", shared=True):
         with cache.lock("unpacking", shared=True), cache.lock(f"merge-{root.name}"):
-            merged = not _is_sound(root / "tree", cache.recall("root-stamps", root.name))
+            merged = not _is_untouched(root, cache)
             if merged:
                 missing = [layer for layer in layers if not is_unpacked(layer, cache)]
                 each_layer(unpack, missing, cache, progress, "Unpacking layers")
                 cache.remember("root-layers", root.name, keys)
-                _merge(layers, root, cache)
+                _merge(layers, tree, root, cache)
             os.utime(root)
         if merged:
             _evict(cache)
@@ -102,20 +106,32 @@ def _stamp(path: str) -> list[int]:
     return [status.st_mode, size, status.st_mtime_ns]
 
 
-def _is_sound(folder: Path, stamps: dict[str, list[int]] | None) -> bool:
+def _stamp_of_all(top: Path) -> str:
+    digest, pending = hashlib.sha256(), [""]
+    while pending:
+        path = pending.pop()
+        stamp = _stamp(f"{top}{path}")
+        digest.update(os.fsencode(f"{path}\0{stamp}"))
+        if stat.S_ISDIR(stamp[0]):
+            pending += [f"{path}/{name}" for name in sorted(os.listdir(f"{top}{path}"))]
+    return digest.hexdigest()
+
+
+def _is_untouched(root: Path, cache: Cache) -> bool:
     try:
-        return (
-            stamps is not None
-            and folder.is_dir()
-            and all(_stamp(f"{folder}/{name}") == stamp for name, stamp in stamps.items())
-        )
+        return bool(cache.recall("root-stamps", root.name) == _stamp_of_all(root / "tree"))
     except OSError:
         return False
 
 
 def is_unpacked(layer: Layer, cache: Cache) -> bool:
-    record = cache.recall("unpacked", _key(layer))
-    return bool(record) and _is_sound(_folder(cache, "layers") / _key(layer), record["stamps"])
+    record, folder = cache.recall("unpacked", _key(layer)), _folder(cache, "layers") / _key(layer)
+    if not (record and folder.is_dir()):
+        return False
+    try:
+        return all(_stamp(f"{folder}/{name}") == stamp for name, stamp in record["stamps"].items())
+    except OSError:
+        return False
 
 
 def _replace(fresh: Path, target: Path, scratch: Path) -> None:
@@ -125,15 +141,20 @@ def _replace(fresh: Path, target: Path, scratch: Path) -> None:
     fresh.rename(target)
 
 
-def _merge(layers: Sequence[Layer], root: Path, cache: Cache) -> None:
+def _tree_of(layers: Sequence[Layer], cache: Cache) -> Tree:
     tree = Tree()
+    for layer in layers:
+        entries = cache.recall("unpacked", _key(layer))["entries"]
+        tree.add_layer(layer.digest, [Entry(*entry) for entry in entries])
+    return tree
+
+
+def _merge(layers: Sequence[Layer], tree: Tree | None, root: Path, cache: Cache) -> None:
     stores = [_folder(cache, "layers") / _key(layer) for layer in layers]
     with ExitStack() as stack:
         for store in sorted(set(stores)):
             stack.enter_context(cache.lock(f"unpack-{store.name}", shared=True))
-        for layer, store in zip(layers, stores, strict=True):
-            entries = cache.recall("unpacked", store.name)["entries"]
-            tree.add_layer(layer.digest, [Entry(*entry) for entry in entries])
+        tree = tree or _tree_of(layers, cache)
         scratch = stack.enter_context(cache.scratch())
         (top := scratch / "root" / "tree").mkdir(parents=True)
         paths = [path for path in tree.below("/") if tree.nodes[path].entry.kind != "special"]
@@ -150,9 +171,9 @@ def _merge(layers: Sequence[Layer], root: Path, cache: Cache) -> None:
             if entry.kind == "folder":
                 os.chmod(f"{top}{path}", entry.mode & 0o1777 | 0o700)
                 os.utime(f"{top}{path}", (entry.mtime, entry.mtime))
-        stamps = {path[1:]: _stamp(f"{top}{path}") for path in ["/", *paths]}
+        stamp = _stamp_of_all(top)
         _replace(top.parent, root, scratch)
-        cache.remember("root-stamps", root.name, stamps)
+        cache.remember("root-stamps", root.name, stamp)
 
 
 def _link(source: str, target: str) -> None:

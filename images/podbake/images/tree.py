@@ -72,8 +72,8 @@ class Tree:
                 if entry.path == "/":
                     continue
                 folder, _, name = entry.path.rpartition("/")
-                folder = self._folder(folder or "/", entry.path)
-                path = f"{folder.rstrip('/')}/{name}"
+                named, folder = folder or "/", self._folder(folder or "/", entry.path)
+                path = entry.path if folder == named else f"{folder.rstrip('/')}/{name}"
                 node = self._node(path, Node(entry, layer, number))
                 if old := self.nodes.get(path):
                     replaced.append((path, old.entry, node.entry))

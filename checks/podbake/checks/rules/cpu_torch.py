@@ -27,12 +27,13 @@ def check(subject: Subject) -> Verdict:
         return Verdict('no baked venv has torch = "cpu"')
     findings = [Finding(f"{name}: {fault}") for name in names for fault in _faults(subject, name)]
     how = "read from the files, and not run"
-    if subject.runs_code and not findings:
-        with_torch = [name for name in names if "torch" in _held(subject, name)]
+    with_torch = [name for name in names if "torch" in _held(subject, name)]
+    if subject.runs_code and with_torch and not findings:
         scripts = [Script(name, "the CPU assertion", _ASSERTIONS) for name in with_torch]
         findings = subject.runner.failures("Asking torch for its build", scripts)
         how = "read from the files, and run"
-    return Verdict(f"{', '.join(names)}: {how}", findings, CPU_HINT)
+    venvs = [name if name in with_torch else f"{name} (which has no torch)" for name in names]
+    return Verdict(f"{', '.join(venvs)}: {how}", findings, CPU_HINT)
 
 
 def _held(subject: Subject, name: str) -> set[str]:

@@ -8,7 +8,8 @@ _PLACES = {
     "pip's settings": r"pip\.(?:conf|ini)|\.pypirc",
     "uv's settings": r"\.?uv\.toml|uv/credentials/[^/]+",
     "Docker's settings": r"\.docker/config\.json|\.dockercfg|containers/auth\.json",
-    "podbake's settings": r"podbake\.toml|\.?podbake/(?:settings|config)\.(?:toml|json)",
+    "podbake's settings": r"podbake\.toml|\.?podbake/(?:settings|config)\.(?:toml|json)"
+    r"|(?<=^/)cache/settings\.json",
     "a login's settings": r"\.git-credentials|\.npmrc|\.pgpass|\.aws/(?:credentials|config)"
     r"|\.kube/config|\.ssh/(?:config|authorized_keys)|\.?huggingface/(?:token|stored_tokens)",
 }

@@ -2,9 +2,11 @@
 
 import re
 import struct
+import tarfile
 import zipfile
 from collections.abc import Iterator
-from typing import IO
+from itertools import islice
+from typing import IO, cast
 
 from podbake.images.contents import Entry
 
@@ -32,11 +34,15 @@ _WEIGHT_SUFFIXES = (
 )
 # Formats that hold any data, or have no signature, count only from these sizes on.
 _LARGE_ARRAY, _LARGE_OPAQUE = 10_000_000, 1_000_000
-_MAX_ZIP_DIRECTORY = 16 << 20
+_MAX_DIRECTORY, _MAX_TAR_MEMBERS = 16 << 20, 10_000
 
 
 def needs_seeking(head: bytes) -> bool:
-    return head.startswith((_ZIP, _PROTOBUF))
+    return head.startswith((_ZIP, _PROTOBUF)) or _is_tar(head)
+
+
+def _is_tar(head: bytes) -> bool:
+    return head[257:262] == b"ustar"
 
 
 def weights_format(entry: Entry, head: bytes, whole: IO[bytes]) -> str | None:
@@ -45,6 +51,8 @@ def weights_format(entry: Entry, head: bytes, whole: IO[bytes]) -> str | None:
         return list(_SIGNATURES)[(match.lastindex or 1) - 1]
     if head.startswith(_ZIP):
         return _zipped(entry, whole)
+    if _is_tar(head) and _tar_holds_model(whole):
+        return "an archive that holds a model"
     if head.startswith(_PROTOBUF) and _is_onnx(whole, entry.size):
         return "an ONNX model"
     if _is_traineddata(head, entry.size):
@@ -67,14 +75,14 @@ def _named_as_weights(name: str) -> bool:
 
 
 class _Bounded:
-    """zipfile reads an archive's whole directory at once, however large it claims to be."""
+    """An archive's directory, or a header, is read at once, however large it claims to be."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self.stream, self.seek, self.tell = stream, stream.seek, stream.tell
 
     def read(self, size: int = -1) -> bytes:
-        if size > _MAX_ZIP_DIRECTORY:
-            raise zipfile.BadZipFile
+        if size > _MAX_DIRECTORY:
+            raise ValueError
         return self.stream.read(size)
 
 
@@ -93,6 +101,16 @@ def _zipped(entry: Entry, whole: IO[bytes]) -> str | None:
     if entry.size >= _LARGE_ARRAY and all(name.endswith(".npy") for name in names):
         return "a large array file"
     return None
+
+
+def _tar_holds_model(whole: IO[bytes]) -> bool:
+    """Paddle's models are downloaded as plain tar files."""
+    try:
+        with tarfile.TarFile(fileobj=cast(IO[bytes], _Bounded(whole))) as archive:
+            members = islice(archive, _MAX_TAR_MEMBERS)
+            return any(_named_as_weights(m.name) and m.size >= _LARGE_OPAQUE for m in members)
+    except (tarfile.TarError, ValueError, OSError):
+        return False
 
 
 def _is_traineddata(head: bytes, size: int) -> bool:

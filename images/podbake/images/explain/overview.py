@@ -1,11 +1,14 @@
 """An image at a glance: its venvs, layers and packages."""
 
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from podbake.images.contents import read_manifest
 from podbake.images.explain.chains import chain_to
 from podbake.images.explain.holdings import held_in
 from podbake.images.image import CONTENT_ANNOTATION, Image
+from podbake.resolver.manifest import ImageManifest
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,24 @@ class Overview:
     packages: list[PackageSummary]  # the largest first
 
 
+def _contents(image: Image, manifest: ImageManifest) -> Iterator[str]:
+    """What each layer holds. An image read back from Docker has other digests, and no notes."""
+    sizes: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
+    for venv in manifest.venvs.values():
+        for wheel in venv.wheels:
+            sizes[wheel.layer][wheel.name, wheel.version] = wheel.size
+    for number, layer in enumerate(image.layers):
+        wheels = [wheel for wheel, _ in sizes[layer.digest].most_common()]
+        if number < len(manifest.base.layers):
+            yield "the base"
+        elif number == len(image.layers) - 1:
+            yield "the manifest and the runtime" if manifest.runtime else "the manifest"
+        elif wheels:
+            yield " ".join(wheels[0]) if len(wheels) == 1 else ", ".join(n for n, _ in wheels)
+        else:
+            yield str(layer.annotations.get(CONTENT_ANNOTATION, ""))
+
+
 def overview(image: Image) -> Overview:
     manifest = read_manifest(image)
     copies: dict[tuple[str, str], PackageSummary] = {}
@@ -62,9 +83,6 @@ def overview(image: Image) -> Overview:
                 wheel.licence,
             )
     packages = sorted(copies.values(), key=lambda package: (-package.size, package.name))
-    # An image read back from Docker has lost its annotations.
-    unnamed = dict.fromkeys(range(len(manifest.base.layers)), "base")
-    unnamed[len(image.layers) - 1] = "top"
     return Overview(
         profile=manifest.profile,
         image=image.origin,
@@ -78,12 +96,8 @@ def overview(image: Image) -> Overview:
             for name, venv in manifest.venvs.items()
         ],
         layers=[
-            LayerSummary(
-                layer.digest,
-                layer.size,
-                str(layer.annotations.get(CONTENT_ANNOTATION) or unnamed.get(number, "")),
-            )
-            for number, layer in enumerate(image.layers)
+            LayerSummary(layer.digest, layer.size, content)
+            for layer, content in zip(image.layers, _contents(image, manifest), strict=True)
         ],
         packages=packages,
     )
