@@ -15,6 +15,17 @@ from tests.support.batch import wait_for
 ADDRESS = "127.0.0.1:6379"
 _HOLD = 'ip link set lo up && mount --bind "$0" /etc/nsswitch.conf && echo up && exec cat'
 _HIDE = 'mount -t tmpfs none "$0" && exec "$@"'
+# With this at 0, Ray takes loopback as its address and seeks no route to a public one. But a node
+# joins a cluster only with it at 1, so `ray start` alone is given 1, and is told its address.
+_CLUSTER_MODE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+_RAY = f"""import os
+os.environ["{_CLUSTER_MODE}"] = "1"
+from ray._private import services
+from ray.scripts.scripts import main
+assert services.node_ip_address_from_perspective
+services.node_ip_address_from_perspective = lambda address=None: "127.0.0.1"
+os.environ["{_CLUSTER_MODE}"] = "0"
+main()"""
 
 
 class Cluster:
@@ -42,8 +53,7 @@ class Cluster:
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_USAGE_STATS_ENABLED": "0",
-            # Ray then takes loopback as its address, and seeks no route to a public one.
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            _CLUSTER_MODE: "0",
         }
 
     def start_node(self, *options, env, tries=3):
@@ -54,7 +64,7 @@ class Cluster:
             *(*self.prefix, "unshare", "--mount"),
             *(() if head else ("--pid", "--kill-child", "--mount-proc")),
             *("sh", "-c", _HIDE, self._hidden),
-            *(Path(sys.executable).with_name("ray"), "start", "--block", "--disable-usage-stats"),
+            *(sys.executable, "-c", _RAY, "start", "--block", "--disable-usage-stats"),
             *("--node-ip-address=127.0.0.1", "--num-cpus=1", "--object-store-memory=100000000"),
             *options,
         ]
