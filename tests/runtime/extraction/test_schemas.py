@@ -83,6 +83,7 @@ def test_a_bad_name_touches_no_file(store, tmp_path, name):
         ({"schema": {"title": "t", "$ref": "#/title"}}, "not a schema"),
         ({"schema": {"x": {"type": 5}, "$ref": "#/x"}}, "not a usable"),
         ({"schema": {"x": {"properties": 5}, "$ref": "#/x"}}, "not a usable"),
+        ({"schema": {"properties": {"a": {"format": "partita-ivs"}}}}, "mean 'partita-iva'"),
         ({"schema": {"$ref": "#"}}, "back to itself"),
         ({"schema": {"$schema": [], "properties": {}}}, "not a string"),
         ({"type": "jsonschema", "schema": {"type": "string"}}, "an object or an array"),
@@ -184,6 +185,24 @@ def test_a_request_that_cannot_work_is_refused_before_any_ocr(resolve, field, se
     with pytest.raises(BadRequest) as raised:
         resolve(field, **settings)
     assert cause in raised.value.detail
+
+
+@pytest.mark.parametrize(
+    ("hint", "value", "valid"),
+    [
+        ("number of the judgment", "412/2031", True),
+        ("number", "412/2031", False),
+        ("Number | null, with tax", "412/2031", False),
+        ("number|null the total", "412/2031", False),
+        ("date: of birth", "soon", False),
+        ("Partita IVA of the seller", "00743110158", False),
+        ("partitaIva|null", "00743110158", False),
+        ("partita_iva", "00743110157", True),
+    ],
+)
+def test_a_hint_is_a_type_only_where_it_reads_as_one(hint, value, valid):
+    schema = from_json({"a": hint}, "test").json_schema
+    assert (violations(schema, {"a": value}) == []) is valid
 
 
 def test_a_missing_schema_file_is_named():

@@ -1,6 +1,7 @@
 """JSON Schema formats for codes that carry a check digit."""
 
 import re
+from difflib import get_close_matches
 from importlib import import_module
 from itertools import combinations
 
@@ -9,14 +10,20 @@ _MODULES = {
     "partita-iva": "stdnum.it.iva",
     "iban": "stdnum.iban",
 }
+_BY_LETTERS = {name.replace("-", ""): name for name in _MODULES}
 _LONGEST_CODE = 34
 _LOOKALIKES = dict(zip("OILSBZG015826", "0115826OISBZG", strict=True))
 
 
 def format_named(name: object) -> str | None:
     """The check-digit format that this names, however it is spelled."""
-    spelled = re.sub(r"[\s_]", "-", str(name).lower())
-    return spelled if spelled in _MODULES else None
+    return _BY_LETTERS.get(re.sub(r"[\s_-]", "", str(name).lower()))
+
+
+def format_meant(name: object) -> str | None:
+    """The format that this is a misspelling of."""
+    close = get_close_matches(str(name).lower()[:40], _MODULES, n=1, cutoff=0.8)
+    return close[0] if close and not format_named(name) else None
 
 
 def is_valid(format_name: str, code: str) -> bool:

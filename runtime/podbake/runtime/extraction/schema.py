@@ -68,7 +68,11 @@ def parse_text(text: str, origin: str) -> Any:
     try:
         return parse_json(text)
     except ValueError as error:
-        raise BadRequest(f"{origin} is not valid JSON: {error}", "Fix the JSON.") from error
+        cause = error if text.strip() else "it is empty"
+        raise BadRequest(
+            f"{origin} is not valid JSON: {cause}",
+            "Fix it; JSON has no comments, trailing commas or code fences.",
+        ) from error
 
 
 def from_file(content: Any, origin: str, name: str) -> Schema:

@@ -61,14 +61,14 @@ def _reachable(root: JsonSchema, start: JsonSchema, keywords: tuple[str, ...]) -
     return list(seen.values())
 
 
-def _subschemas(root: JsonSchema) -> list[JsonSchema]:
+def subschemas(root: JsonSchema) -> list[JsonSchema]:
     return _reachable(root, root, _BY_NAME + _DEFINITIONS + _IN_PLACE + _BELOW)
 
 
 def check_references(schema: JsonSchema) -> list[JsonSchema]:
     """What the references point to. Raises ValueError if one cannot be followed to its end."""
     targets = {}
-    for node in _subschemas(schema):
+    for node in subschemas(schema):
         if node is not schema and not str(node.get("$id", "#")).startswith("#"):
             inner = _reachable(schema, node, _BY_NAME + _IN_PLACE + _BELOW)
             if any("$ref" in other for other in inner):
@@ -102,7 +102,7 @@ def describing(schema: JsonSchema, path: Path) -> list[JsonSchema]:
 
 def without(schema: JsonSchema, unwanted: Callable[[str, Any], object]) -> JsonSchema:
     trimmed = copy.deepcopy(schema)
-    for node in _subschemas(trimmed):
+    for node in subschemas(trimmed):
         for keyword in [keyword for keyword, value in node.items() if unwanted(keyword, value)]:
             del node[keyword]
     return trimmed
@@ -114,13 +114,13 @@ def for_part(schema: JsonSchema) -> JsonSchema:
     # These would change their meaning if `required` were taken out from under them.
     conditions = ("not", "if", "then", "else")
     relaxed = copy.deepcopy(schema)
-    for node in _subschemas(relaxed):
+    for node in subschemas(relaxed):
         for keyword in demands + conditions:
             node.pop(keyword, None)
         if "oneOf" in node:
             node["anyOf"] = node.pop("oneOf")
     try:
-        _subschemas(relaxed)
+        subschemas(relaxed)
     except ValueError:  # a $ref led into what was removed
         return {key: schema[key] for key in ("type",) if key in schema}
     return relaxed
@@ -134,7 +134,7 @@ def for_server(schema: JsonSchema) -> JsonSchema:
             keyword == "x-derived" or (keyword == "format" and format_named(value))
         ),
     )
-    nodes = _subschemas(grammar)
+    nodes = subschemas(grammar)
     if any(node.keys() & {"oneOf", "not", "if", "maxProperties"} for node in nodes):
         return grammar
     # A grammar lets the model skip optional keys for good; asking for null costs nothing.

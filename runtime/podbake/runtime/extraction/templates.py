@@ -31,11 +31,18 @@ def _is_placeholder(key: str) -> bool:
     return key.startswith("<") and key.endswith(">")
 
 
+def _leading_words(hint: str) -> list[str]:
+    text = re.sub(r"^(codice|partita)\s+(fiscale|iva)\b", r"\1-\2", hint.strip().lower())
+    head = re.match(r"([\w-]+(?:\s*\|\s*[\w-]+)*)(\s+\w)?", text)
+    # "number of the judgment" is a sentence, and its value may well be 412/2031.
+    if not head or (head[2] and "|" not in head[1] and not format_named(head[1])):
+        return []
+    return [word.strip() for word in head[1].split("|")]
+
+
 def _scalar(hint: str) -> dict[str, Any]:
     """A hint such as "number|null: the total" starts with its types; free text allows any."""
-    head = re.match(r"[\w-]*(?:\s*\|\s*[\w-]+)*", hint.strip().lower())
-    words = [word.strip() for word in head[0].split("|")] if head else []
-    words = [word for word in words if word != "null"]
+    words = [word for word in _leading_words(hint) if word != "null"]
     node: dict[str, Any] = {"type": ["string", "number", "boolean", "null"]}
     if words and all(word in _TYPES for word in words):
         node = {"type": [*dict.fromkeys(words), "null"]}

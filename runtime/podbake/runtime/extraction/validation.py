@@ -8,14 +8,14 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, reduce
 from operator import getitem
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from pydantic_core import SchemaError as UnsupportedPattern
 from pydantic_core import SchemaValidator, core_schema
 
-from podbake.runtime.extraction.check_digits import format_named, is_valid
+from podbake.runtime.extraction.check_digits import format_meant, format_named, is_valid
 from podbake.runtime.extraction.json_values import pointer
-from podbake.runtime.extraction.subschemas import JsonSchema, check_references, without
+from podbake.runtime.extraction.subschemas import JsonSchema, check_references, subschemas, without
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -43,6 +43,10 @@ def check_schema(schema: JsonSchema) -> None:
             dialect.check_schema(target)
     except SchemaError as error:
         raise ValueError(f"at {pointer(error.absolute_path) or '/'}, {error.message}") from error
+    # JSON Schema ignores a format that it does not know, so a slip would turn the check off.
+    for node in subschemas(schema):
+        if meant := format_meant(node.get("format")):
+            raise ValueError(f"it has format {node['format']!r}; did you mean {meant!r}?")
 
 
 @lru_cache(maxsize=256)
@@ -71,7 +75,7 @@ def _extended(dialect: Any) -> Any:
         ):
             yield ValidationError(f"{value!r} is not a valid {code or name}")
 
-    return validators.extend(dialect, {"pattern": pattern, "format": format_})
+    return cast(Any, validators).extend(dialect, {"pattern": pattern, "format": format_})
 
 
 def violations(schema: JsonSchema, fields: Any) -> list["ValidationError"]:

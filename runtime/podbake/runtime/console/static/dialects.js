@@ -92,10 +92,10 @@ const jsonschema = {
   },
 };
 
-/** A hint such as "number|null: the total". */
+/** A hint such as "number|null: the total". As for the pod, "number of the case" is free text. */
 function parseHint(node) {
   const hint = typeof node === "string" ? node : "";
-  const [, kind, description] = /^([\w-]+)(?:\|null)?(?::? (.*))?$/s.exec(hint) ?? [];
+  const [, kind, description] = /^([\w-]+)(?:\|null|(?! \w))(?::? (.*))?$/s.exec(hint) ?? [];
   return isKind(kind) && kind !== "object"
     ? { kind, description: description ?? "" }
     : { kind: "other", description: hint };
