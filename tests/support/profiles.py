@@ -18,6 +18,11 @@ from podbake.resolver.locking import write_missing_lock
 from podbake.resolver.progress import SILENT
 
 LITE_BASE = f"[base]\npackages = {json.dumps(load_profile(BUILT_IN / 'lite').base.packages)}\n"
+TESSDATA_WAIVER = """[[waiver]]
+check = "no-weights"
+path = "/usr/share/tesseract-ocr/**"
+reason = "The base is that of lite"
+"""
 
 
 def make_wheel(
