@@ -4,8 +4,6 @@ No trained weights can be had: the detector calls the whole page one line, and t
 it as the letter à, again and again. Run as a program, in that venv, this writes the two models.
 """
 
-import fcntl
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,26 +14,15 @@ _PACKAGES = (
 )
 
 
-def classic_venv(surya_venv, kept):
+def classic_venv(surya_venv):
     """A folder that holds venv/, det/ and rec/."""
-    folder = kept / "classic-surya"
-    with open(kept / "classic-surya.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "whole").exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            uv, python = [sys.executable, "-m", "uv", "--quiet"], folder / "venv/bin/python"
-            base = ["--python", surya_venv / "bin/python"]
-            subprocess.run([*uv, "venv", *base, folder / "venv"], check=True)
-            install = ["pip", "install", "--system-certs", "--no-deps"]
-            subprocess.run([*uv, *install, "--python", python, *_PACKAGES], check=True)
-            [own], [shared] = (v.glob("lib/*/site-packages") for v in (folder / "venv", surya_venv))
-            (own / "shared.pth").write_text(f"import site; site.addsitedir({str(shared)!r})\n")
-            for library in surya_venv.glob("lib/*.so*"):  # a torchvision may bring its own
-                (folder / "venv/lib" / library.name).symlink_to(library)
-            (own / "surya/__init__.py").touch()  # as a namespace, it would lose to Surya 2
-            subprocess.run([python, "-I", __file__, folder], check=True)
-            (folder / "whole").touch()
-    return folder
+    from tests.support.overlay import overlay  # not in the venv that runs this file
+
+    def finish(folder, own):
+        (own / "surya/__init__.py").touch()  # as a namespace, it would lose to Surya 2
+        subprocess.run([folder / "venv/bin/python", "-I", __file__, folder], check=True)
+
+    return overlay("classic-surya", surya_venv, _PACKAGES, finish)
 
 
 def _write_models(folder):

@@ -8,7 +8,6 @@ import os
 import shlex
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
@@ -16,6 +15,7 @@ from contextlib import contextmanager, suppress
 import httpx
 
 from tests.support import KEPT, free_port
+from tests.support.overlay import install
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Installed without their dependencies, of which torch is one; the surya venv has the rest.
@@ -37,15 +37,15 @@ def _prepare(surya_venv):
     with open(kept / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (kept / "whole").exists():
-            install = [sys.executable, "-m", "uv", "pip", "install", "--system-certs", "--no-deps"]
-            target = ["--quiet", "--python", python, "--target", kept / "packages"]
-            subprocess.run([*install, *target, *_SERVING], check=True)
+            install(python, _SERVING, "--target", kept / "packages")
             download = (
                 f"from huggingface_hub import snapshot_download as get; get({SMALL_MODEL!r}, "
                 f"cache_dir={str(kept / 'hub')!r}, allow_patterns={_FILES!r}, "
                 "ignore_patterns='*/*')"
             )
-            subprocess.run([python, "-c", download], check=True)
+            # The serving tests set offline mode, to keep the product from downloading.
+            online = os.environ | {"HF_HUB_OFFLINE": "0"}
+            subprocess.run([python, "-c", download], env=online, check=True)
             (kept / "whole").touch()
     return kept
 

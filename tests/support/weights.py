@@ -8,9 +8,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from podbake.resolver.sources import user_sources
-from podbake.resolver.uvtool import index_options, run_uv
 from tests.support import KEPT
+from tests.support.overlay import install
 
 HERE = Path(__file__).parent
 OFFLINE_YOLO = {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0", "YOLO_VERBOSE": "0"}
@@ -37,17 +36,7 @@ def paddle_models(paddle_venv):
     """PaddleOCR's real PP-OCRv6 small models, as det/ and rec/."""
 
     def make(folder, scratch):
-        sources = user_sources()
-        install = [
-            "pip",
-            "install",
-            "--python",
-            paddle_venv,
-            "--no-deps",
-            "--target",
-            scratch / "w",
-        ]
-        run_uv([*install, *index_options(sources), "rapidocr==3.10.0"], sources)
+        install(paddle_venv, ["rapidocr==3.10.0"], "--target", scratch / "w")
         script = HERE / "paddle_test_models.py"
         command = [paddle_venv / "bin/python", "-I", script, scratch / "w/rapidocr/models", folder]
         subprocess.run(command, env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"}, check=True)

@@ -44,7 +44,10 @@ async def hub(settings, no_process_left):
 
 @pytest.fixture
 def no_network(monkeypatch):
-    """Sends every download to a proxy of our own, which refuses it. Gives what was asked for."""
+    """Sends every download to a proxy of our own, which refuses it. Gives what was asked for.
+
+    So a test's venv and weights must come from fixtures of a wider scope, which are set up first.
+    """
     asked = []
 
     class Refuse(BaseHTTPRequestHandler):

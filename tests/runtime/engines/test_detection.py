@@ -21,6 +21,11 @@ BOX, INSIDE, APART = (0, 0, 100, 100), (10, 10, 60, 60), (0, 200, 100, 300)
 ULTRALYTICS = [("ultralytics/__init__.py", "")]
 
 
+@pytest.fixture(scope="module")
+def venv(engine_venv):
+    return engine_venv("surya")
+
+
 def region(label, box=BOX, conf=0.9):
     return Region(label=label, bbox=box, conf=conf)
 
@@ -95,16 +100,16 @@ async def test_the_detector_is_sought_in_suryas_venv_first_and_needs_weights(hub
 
 @pytest.mark.slow
 async def test_a_trained_detector_finds_marks_on_pages_that_it_has_not_seen(
-    hub, settings, engine_venv, tmp_path, no_network
+    hub, settings, venv, tmp_path, no_network
 ):
     weights = tmp_path / "weights.pt"
     weights.write_bytes(b"not a model")
-    chosen = {"surya": {"venv": engine_venv("surya")}, "detect": {"model_path": weights}}
+    chosen = {"surya": {"venv": venv}, "detect": {"model_path": weights}}
     engines = hub(**chosen)
     with pytest.raises(Unavailable, match=r"weights\.pt is not a YOLO model"):
         await engines.check_detect("detector")
 
-    shutil.copy(detector_weights(engine_venv("surya")), weights)
+    shutil.copy(detector_weights(venv), weights)
     await engines.reload(engines.settings)
     kinds = [("stamp", "signature"), ("stamp",), ("signature",), ()]
     for seed in range(1000, 1016):
@@ -150,8 +155,8 @@ asyncio.run(main())
 
 
 @pytest.mark.slow
-async def test_ultralytics_beside_the_runtime_is_used_in_process(engine_venv, tmp_path, no_network):
-    venv, packages = engine_venv("surya"), sysconfig.get_path("purelib")
+async def test_ultralytics_beside_the_runtime_is_used_in_process(venv, tmp_path, no_network):
+    packages = sysconfig.get_path("purelib")
     command = [venv / "bin/python", "-c", IN_PROCESS, tmp_path, detector_weights(venv), packages]
     environment = {name: text for name, text in os.environ.items() if name != "OMP_NUM_THREADS"}
     output = await asyncio.to_thread(

@@ -17,6 +17,11 @@ SMALL = {"det_arch": "db_mobilenet_v3_large", "reco_arch": "crnn_mobilenet_v3_sm
 VOCABULARY = "abcdefàèéù"
 
 
+@pytest.fixture(scope="module")
+def venv(engine_venv):
+    return engine_venv("doctr")
+
+
 def test_relative_geometry_becomes_pixels_and_words_become_lines():
     words = [{"value": "la", "confidence": 1.0}, {"value": "città", "confidence": 0.5}]
     lines = [{"geometry": ((0.1, 0.2), (0.5, 0.3)), "words": found} for found in (words, [])]
@@ -46,8 +51,8 @@ def test_a_vocabulary_is_read_however_it_was_saved(tmp_path):
 
 
 @pytest.mark.slow
-async def test_mounted_weights_give_what_doctr_itself_reads(hub, engine_venv, tmp_path, no_network):
-    venv, (bitmap, _) = engine_venv("doctr"), stamped(text_page(1), 1)
+async def test_mounted_weights_give_what_doctr_itself_reads(hub, venv, tmp_path, no_network):
+    bitmap, _ = stamped(text_page(1), 1)
     bitmap.save(tmp_path / "page.png")
     script = Path(__file__).with_name("doctr_reference.py")
     command = [venv / "bin/python", "-I", script, tmp_path / "page.png", tmp_path, VOCABULARY]
@@ -70,8 +75,8 @@ async def test_mounted_weights_give_what_doctr_itself_reads(hub, engine_venv, tm
 
 
 @pytest.mark.slow
-async def test_missing_weights_say_where_to_put_them(hub, engine_venv, tmp_path, no_network):
-    engine = hub(doctr={"venv": engine_venv("doctr"), **SMALL}).get("doctr")
+async def test_missing_weights_say_where_to_put_them(hub, venv, tmp_path, no_network):
+    engine = hub(doctr={"venv": venv, **SMALL}).get("doctr")
     with pytest.raises(Unavailable, match="no weights for db_mobilenet_v3_large") as missing:
         await engine.read(text_page(1), 0, PageOptions())
     assert f"{tmp_path}/data/models/doctr/det.pt" in missing.value.hint

@@ -8,13 +8,41 @@ from podbake.runtime.errors import Unavailable
 from podbake.runtime.workers.paddle import parse_v2, parse_v3
 from podbake.runtime.workers.protocol import WorkerError
 from tests.support import EXPECTED
-from tests.support.engines import character_errors, clean_page, text_box_fraction
+from tests.support.engines import (
+    TRUTH,
+    character_errors,
+    clean_page,
+    first_lines,
+    text_box_fraction,
+)
+from tests.support.overlay import overlay
 from tests.support.weights import paddle_models
 
 pytestmark = pytest.mark.anyio
 
 CORNERS = [[10, 22], [90, 20], [91, 40], [11, 42]]
 LINE = {"text": "città", "bbox": [10, 20, 91, 42], "conf": 0.9877}
+# What PaddleOCR 2 imports that 3 does not.
+VERSION_2 = (
+    *("paddleocr==2.10.0", "albucore==0.0.24", "albumentations==2.0.8", "beautifulsoup4"),
+    *("imageio", "lazy-loader", "lmdb", "lxml", "python-docx", "rapidfuzz", "scikit-image"),
+    *("scipy", "simsimd", "soupsieve", "stringzilla", "tifffile"),
+)
+
+
+@pytest.fixture(scope="module")
+def venv(engine_venv):
+    return engine_venv("paddle")
+
+
+@pytest.fixture(scope="module")
+def models(venv):
+    return paddle_models(venv)
+
+
+@pytest.fixture(scope="module")
+def paddle_2(venv):
+    return overlay("paddle-2", venv, VERSION_2) / "venv"
 
 
 def test_results_of_both_versions_give_the_same_lines():
@@ -42,10 +70,9 @@ def test_an_unknown_shape_is_an_error(parse, result):
 
 @pytest.mark.slow
 async def test_real_weights_from_the_data_folder_read_the_italian_page(
-    hub, engine_venv, tmp_path, no_network
+    hub, venv, models, tmp_path, no_network
 ):
-    venv = engine_venv("paddle")
-    shutil.copytree(paddle_models(venv), tmp_path / "data/models/paddle")
+    shutil.copytree(models, tmp_path / "data/models/paddle")
     engines = hub(paddle={"venv": venv})
     page = await engines.get("paddle").read(clean_page(), 0, PageOptions(lang="ita"))
     assert character_errors(page.text) < 0.01
@@ -62,10 +89,21 @@ async def test_real_weights_from_the_data_folder_read_the_italian_page(
 
 
 @pytest.mark.slow
-async def test_missing_weights_say_where_to_put_them(hub, engine_venv, tmp_path, no_network):
+async def test_paddleocr_2_reads_with_the_same_weights(hub, paddle_2, models, no_network):
+    engines = hub(paddle={"venv": paddle_2, "models": models})
+    page = await engines.get("paddle").read(first_lines(), 0, PageOptions())
+    assert character_errors(page.text, "\n".join(TRUTH.split("\n")[:2])) < 0.02
+    blank = await engines.get("paddle").read(Image.new("RGB", (99, 99), "white"), 1, PageOptions())
+    assert blank.lines == []
+    assert engines.describe()["engines"]["paddle"]["version"] == "2.10.0"
+    assert not no_network
+
+
+@pytest.mark.slow
+async def test_missing_weights_say_where_to_put_them(hub, venv, tmp_path, no_network):
     async def error(**paddle):
         with pytest.raises(Unavailable) as raised:
-            engine = hub(paddle={"venv": engine_venv("paddle"), **paddle}).get("paddle")
+            engine = hub(paddle={"venv": venv, **paddle}).get("paddle")
             await engine.read(clean_page(), 0, PageOptions())
         return raised.value.detail
 

@@ -12,15 +12,18 @@ import pytest
 from podbake.runtime.doctor import diagnose
 from podbake.runtime.engines.base import PageOptions
 from podbake.runtime.engines.hub import Engines
-from podbake.runtime.engines.venvs import find_venv
+from podbake.runtime.engines.venvs import find_venv, uses_cuda
 from podbake.runtime.gpu import own_card
 from podbake.runtime.processes import group_members
 from podbake.runtime.settings import load_settings
 from tests.support import podbake
 from tests.support.cards import GB
+from tests.support.classic_surya import classic_venv
 from tests.support.engines import character_errors, clean_page, descendants, until
 
 pytestmark = [pytest.mark.gpu, pytest.mark.anyio, pytest.mark.timeout(3600)]
+# No built-in profile has Paddle's GPU build: PODBAKE_PADDLE_VENV names one, or it uses the CPU.
+VENVS = (("vllm", "vllm"), ("ocr", "surya"), ("vllm-ocr", "doctr"), ("ocr", "paddle"))
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +34,7 @@ def anyio_backend():
 @pytest.fixture(scope="module")
 async def engines():
     assert own_card(), "no NVIDIA card: run `podbake doctor`"
-    for profile, name in (("vllm", "vllm"), ("ocr", "surya")):
+    for profile, name in VENVS:
         if not find_venv(name, load_settings()):
             built = podbake("venv", profile, name)
             assert built.returncode == 0, built.stderr
@@ -92,6 +95,28 @@ async def test_deepseek_evicts_surya_and_reads_with_both_prompts(engines):
     assert errors(page) < 0.05 and page.lines[0].bbox != (0, 0, page.width, page.height)
     assert errors(await read(engines, "deepseek", repair=True)) < 0.05
     assert group_members(pid) == []
+
+
+@pytest.mark.parametrize("name", ["doctr", "paddle"])
+async def test_a_worker_reads_with_downloaded_weights_within_its_declared_memory(engines, name):
+    await engines.governor.release()
+    free = own_card().free
+    page = await read(engines, name, lang="it")
+    assert errors(page) < 0.05
+    state = engines.describe()["engines"][name]
+    on_gpu = uses_cuda(find_venv(name, engines.settings).path)
+    assert state["device"] == ("gpu" if on_gpu else "cpu")
+    assert on_gpu or name == "paddle", "this docTR venv is a CPU build"
+    assert free - own_card().free < state["vram"] + GB, "raise its vram_gb"
+
+
+async def test_classic_surya_reads_with_downloaded_weights(engine_venv):
+    venv = classic_venv(engine_venv("surya")) / "venv"
+    classic = Engines(load_settings({"surya.venv": str(venv)}))
+    try:
+        assert errors(await read(classic, "surya", lang="it")) < 0.05
+    finally:
+        await classic.close()
 
 
 async def test_another_workload_gets_the_card_back(engines):

@@ -16,7 +16,7 @@ from podbake.runtime.processes import group_members
 from podbake.runtime.settings import Settings
 from podbake.runtime.settings.models import GpuSettings
 from tests.support.cards import SimulatedCard
-from tests.support.engines import TRUTH, alive, clean_page, first_lines, until
+from tests.support.engines import TRUTH, alive, clean_page, first_lines, lay_out, until
 from tests.support.model_server import COMMAND, LOGPROB, ModelServer, write_tokenizer
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
@@ -249,7 +249,7 @@ async def test_the_licence_must_be_accepted(hub):
     assert "PODBAKE_SURYA_ACCEPT_LICENSE" in refusal.value.hint
 
 
-async def test_a_venv_without_surya_is_named(hub, engine_venv):
-    engine = hub(surya={"accept_license": True, "venv": engine_venv("doctr")}).get("surya")
+async def test_a_venv_without_surya_is_named(hub, tmp_path):
+    engine = hub(surya={"accept_license": True, "venv": lay_out(tmp_path / "venv")}).get("surya")
     with pytest.raises(Unavailable, match="holds no surya-ocr"):
         await engine.read(first_lines(), 0, PageOptions())

@@ -3,7 +3,6 @@ from PIL import Image
 
 from podbake.runtime.engines.base import PageOptions
 from podbake.runtime.errors import BadRequest, Unavailable
-from tests.support import KEPT
 from tests.support.classic_surya import classic_venv
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
@@ -12,7 +11,7 @@ BITMAP = Image.new("L", (400, 100), 200)
 
 @pytest.fixture
 def classic(engine_venv):
-    folder = classic_venv(engine_venv("surya"), KEPT)
+    folder = classic_venv(engine_venv("surya"))
     return folder, {"accept_license": True, "venv": folder / "venv"}
 
 
