@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 WITH_TORCH := $(BIN)/python scripts/with_cpu_torch.py ocr
 export PROFILE REF VENV
+# Without cached bytecode, every process that the tests start would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
 .PHONY: help image push lock test test-quick lint bench check-gpu dev test-tools

@@ -1,7 +1,9 @@
 """The `podbake` command: finds the subcommand, and turns errors into a message and a hint."""
 
 import errno
+import gc
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -87,4 +89,11 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # whatever the locale says
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # Starting up makes many objects and no garbage; collecting took a sixth of a small build.
+    gc.set_threshold(100_000)
+    status = run(sys.argv[1:])
+    gc.freeze()  # nor is a last collection worth its time
+    sys.exit(status)

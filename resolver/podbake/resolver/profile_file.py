@@ -159,6 +159,8 @@ def _describe(problem: Any) -> str:
 
 def read_profile_file(path: Path) -> ProfileFile:
     document = read_toml(path)
+    if not document:
+        raise InputError(f"{path}: the profile is empty", "Declare a venv, or a [base].")
     version = document.get("format")
     if isinstance(version, int) and version > PROFILE_VERSION:
         raise InputError(f"{path}: profile format {version} is too new", "Upgrade podbake.")

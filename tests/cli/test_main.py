@@ -1,0 +1,29 @@
+"""What every command shares."""
+
+import pytest
+
+from podbake.cli.main import COMMANDS
+from tests.support import podbake
+
+
+@pytest.mark.parametrize("name", [name for group in COMMANDS.values() for name in group])
+def test_each_listed_command_has_help(desk, name):
+    result = desk.run(name, "--help")
+    assert (result.status, f"Usage: podbake {name}" in result.out) == (0, True)
+
+
+def test_an_unknown_command_gets_the_list(desk):
+    result = desk.run("bake")
+    assert (result.status, "no such command: bake" in result.err) == (2, True)
+
+
+def test_output_is_utf8_in_an_ascii_locale(tmp_path):
+    (tmp_path / "profile.toml").write_text('"perché" = 1', encoding="utf-8")
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": 0, "PYTHONUTF8": 0}
+    assert "unknown key perché" in podbake("build", tmp_path, env=ascii_only).stderr
+
+
+def test_an_empty_profile_builds_nothing(desk):
+    (desk.folder / "profile.toml").write_text("# nothing yet")
+    result = desk.run("build", ".")
+    assert (result.status, "the profile is empty" in result.err) == (2, True)
