@@ -1,6 +1,7 @@
 """inspect, why, diff and sbom."""
 
 import json
+import re
 from dataclasses import replace
 from html.parser import HTMLParser
 from itertools import combinations
@@ -59,6 +60,15 @@ def test_the_page_keeps_names_as_text_and_fetches_nothing(bench, command):
     assert not [tag for tag, named in tags if tag == "script" or {"src", "href"} & named.keys()]
     titles = [named["title"] for _, named in tags if named.get("class") == "tile"]
     assert len(titles) == 3 and any(sly in title for title in titles)
+
+
+def test_no_two_groups_of_the_page_share_a_colour(bench, command):
+    venvs = {f"v{n}": [Wheel(f"w{n}", {"x": "x" * (n + 1)})] for n in range(12)}
+    bench.layout(handmade(venvs), "x.oci")
+    assert command("inspect", "x.oci", "--html", "page.html")[0] == 0
+    page = (bench.root / "page.html").read_text(encoding="utf-8")
+    hues = re.findall(r'<li style="--hue:(\d+)', page)
+    assert len(hues) == len(set(hues)) == 8 and page.count('class="tile"') == 13
 
 
 @given(st.lists(st.integers(1, 10**6), min_size=1, max_size=25))

@@ -13,6 +13,7 @@ from podbake.images.image import Layer, digest_of
 from podbake.images.rootfs import KEPT_ROOTS, held_rootfs, rootfs
 from podbake.resolver.cache import Cache
 from podbake.resolver.errors import InputError
+from tests.checks.handmade import handmade
 from tests.support import CASES, EXPECTED
 from tests.support.layers import file, folder, hardlink, image_of, layer_of, symlink, tar_of
 
@@ -134,6 +135,13 @@ def test_plain_and_empty_layers_are_read():
 def test_an_image_without_a_manifest_is_named():
     with pytest.raises(InputError, match="test image: its top layer has no"):
         read_manifest(image_of([SOUND]))
+
+
+def test_a_manifest_is_remembered_by_its_layer(cache):
+    first, other = handmade({}), handmade({}, profile="other")
+    closed = replace(first, layers=(replace(first.layers[-1], open=None),))
+    names = [read_manifest(image, cache).profile for image in (first, other, closed)]
+    assert names == ["demo", "other", "demo"]
 
 
 def test_a_layer_is_read_once_for_every_root(cache):

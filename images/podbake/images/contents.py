@@ -10,6 +10,7 @@ from typing import IO, Any, Literal, NamedTuple, Protocol, cast
 from isal import igzip, isal_zlib
 
 from podbake.images.image import Image, Layer
+from podbake.resolver.cache import Cache, key_of
 from podbake.resolver.errors import InputError
 from podbake.resolver.manifest import MANIFEST_PATH, ImageManifest, parse_manifest
 
@@ -215,12 +216,22 @@ def read_files(layer: Layer, paths: Collection[str]) -> dict[str, bytes]:
     return found
 
 
-def read_manifest(image: Image) -> ImageManifest:
-    """What a baked image says that it holds, from its top layer alone."""
+def read_manifest(image: Image, cache: Cache | None = None) -> ImageManifest:
+    """What a baked image says that it holds, from its top layer alone.
+
+    With a cache, a top layer that was read and verified before is not opened again.
+    """
+    origin = f"{image.origin}: {MANIFEST_PATH}"
+    key = key_of([(layer.digest, layer.diff_id) for layer in image.layers[-1:]])
+    if cache and (kept := cache.recall("image-manifests", key)):
+        return parse_manifest(kept, origin)
     found = read_files(image.layers[-1], {MANIFEST_PATH}) if image.layers else {}
     if not found:
         raise InputError(
             f"{image.origin}: its top layer has no {MANIFEST_PATH}",
             "Name an image as `podbake build` made it, with no layer added on top.",
         )
-    return parse_manifest(found[MANIFEST_PATH], f"{image.origin}: {MANIFEST_PATH}")
+    manifest = parse_manifest(found[MANIFEST_PATH], origin)
+    if cache:
+        cache.remember("image-manifests", key, found[MANIFEST_PATH].decode())
+    return manifest

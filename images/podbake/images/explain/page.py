@@ -9,7 +9,7 @@ from podbake.images.explain.treemap import Box, treemap
 from podbake.resolver.sizes import format_size
 
 _MAP = Box(0, 0, 1200, 620)
-_HUES = (212, 152, 28, 280, 352, 186, 52, 110, 318, 240)
+_HUES = (212, 152, 28, 280, 352, 186, 56, 100)
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
@@ -20,7 +20,11 @@ def _groups(view: Overview) -> list[tuple[str, list[PackageSummary]]]:
     for package in view.packages:
         if package.size > 0:
             groups.setdefault(" + ".join(package.venvs), []).append(package)
-    return sorted(groups.items(), key=lambda group: -_total(group[1]))
+    ranked = sorted(groups.items(), key=lambda group: -_total(group[1]))
+    if len(ranked) > len(_HUES):  # more colours could not be told apart
+        rest = [package for _, packages in ranked[len(_HUES) - 1 :] for package in packages]
+        ranked[len(_HUES) - 1 :] = [("the rest", sorted(rest, key=lambda each: -each.size))]
+    return sorted(ranked, key=lambda group: -_total(group[1]))
 
 
 def _total(packages: Iterable[PackageSummary]) -> int:
@@ -28,11 +32,11 @@ def _total(packages: Iterable[PackageSummary]) -> int:
 
 
 def _colour(number: int) -> str:
-    return f"--hue:{_HUES[number % len(_HUES)]}"
+    return f"--hue:{_HUES[number]}"
 
 
-def _tile(package: PackageSummary, group: str, colour: str, box: Box) -> str:
-    size = format_size(package.size)
+def _tile(package: PackageSummary, colour: str, box: Box) -> str:
+    size, group = format_size(package.size), ", ".join(package.venvs) or "the base"
     tip = [f"{package.name} {package.version}", f"{size} in {group}", " → ".join(package.chain)]
     place = (
         f"left:{box.x / _MAP.width:.3%};top:{box.y / _MAP.height:.3%};"
@@ -51,10 +55,10 @@ def _map(view: Overview) -> Iterator[str]:
         yield f'<li style="{_colour(number)}">{escape(name)} <span>{size}</span></li>'
     yield '</ul><div class="map" role="img" aria-label="Packages by size, as in the table below">'
     regions = treemap([_total(packages) for _, packages in groups], _MAP)
-    for number, ((name, packages), region) in enumerate(zip(groups, regions, strict=True)):
+    for number, ((_, packages), region) in enumerate(zip(groups, regions, strict=True)):
         boxes = treemap([package.size for package in packages], region)
         for package, box in zip(packages, boxes, strict=True):
-            yield _tile(package, name, _colour(number), box)
+            yield _tile(package, _colour(number), box)
     yield "</div>"
 
 

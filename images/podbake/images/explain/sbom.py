@@ -21,9 +21,10 @@ Component = dict[str, Any]
 
 
 def sbom(image: Image, cache: Cache | None = None) -> bytes:
-    manifest = read_manifest(image)
+    cache = cache or Cache.default()
+    manifest = read_manifest(image, cache)
     base_layers = image.layers[: len(manifest.base.layers)] if manifest.base.packages else ()
-    licences = debian_licences(base_layers, manifest.base.packages, cache or Cache.default())
+    licences = debian_licences(base_layers, manifest.base.packages, cache)
     debian = [_debian(manifest.base, name, licences[name]) for name in sorted(licences)]
     components = [{"type": "operating-system", "bom-ref": "base", "name": manifest.base.source}]
     components += debian
