@@ -37,6 +37,7 @@ from tests.support.pod import DOCUMENTS, Client, eventually, pod_process, repeat
 SCAN = "clean_scan.pdf"
 ROUNDS, PAGES_A_ROUND = 5, 8
 SLOTS, LATENCY_S, WAVES = 32, 15, 6  # Surya 2's published median is 19 s a page
+_SURYA_REPLY = '<div data-bbox="120 100 760 420" data-label="Text"><p>Testo.</p></div>'
 _bare = None
 
 
@@ -131,9 +132,6 @@ def slots():
     ):
         figures = f"{busy:.1%} busy ({len(starts)} pages of {LATENCY_S} s, surya's client)"
         yield title, figures, "90%", verdict(busy >= 0.9)
-
-
-_SURYA_REPLY = '<div data-bbox="120 100 760 420" data-label="Text"><p>Testo.</p></div>'
 
 
 def _seconds_to_health(docker, tag):

@@ -1,4 +1,4 @@
-"""The entrypoint on this host. tests/runtime/test_images.py has it as a container's process 1."""
+"""The entrypoint on this host. image/test_boot.py has it as a container's process 1."""
 
 import os
 import signal

@@ -1,75 +1,20 @@
-"""The built images under a real Docker engine: how they boot, and that they read."""
+"""`lite` under a real Docker engine: how an image boots, and that it reads."""
 
 import re
-from contextlib import contextmanager
 
 import pytest
-import testinfra
 
-from tests.support import free_port
-from tests.support.pod import DOCUMENTS, TRUTH, Client, eventually, words
+from tests.runtime.image.containers import PYTHON, logged, stops_cleanly
+from tests.support.pod import DOCUMENTS, TRUTH, eventually, words
 
 pytestmark = pytest.mark.image
-PYTHON = "/opt/podbake/venvs/main/bin/python"
 
 
-@pytest.fixture(scope="module")
-def started(docker_client, docker_host, loaded_image):
-    """started(profile, ...): a running container, and testinfra's view of it."""
-
-    @contextmanager
-    def start(profile, **options):
-        options.setdefault("network_mode", "none")
-        container = docker_client.containers.run(loaded_image(profile), detach=True, **options)
-        try:
-            yield container, testinfra.get_host(f"docker://{container.id}")
-        finally:
-            container.remove(force=True, v=True)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DOCKER_HOST", docker_host)
-        yield start
-
-
-@pytest.fixture(scope="module")
-def serving(started):
-    """The same, on this host's loopback, with a client."""
-
-    @contextmanager
-    def serve(profile, **options):
-        port = free_port()
-        env = {"PODBAKE_HOST": "127.0.0.1", "PODBAKE_PORT": port, "PODBAKE_API_TOKEN": "secret"}
-        with (
-            started(profile, network_mode="host", environment=env, **options) as (container, host),
-            Client(f"http://127.0.0.1:{port}", "secret") as client,
-        ):
-            logged(container, "listening on")
-            yield container, host, client
-
-    return serve
-
-
-def logged(container, pattern):
-    def found():
-        container.reload()
-        log = container.logs().decode()
-        assert container.status == "running", log
-        return re.search(pattern, log)
-
-    return eventually(found)
-
-
-def stops_cleanly(container):
-    container.kill("SIGTERM")
-    return container.wait(timeout=60)["StatusCode"] == 0
-
-
-@pytest.mark.parametrize("profile", ["lite", "ocr"])
-def test_image_boots_and_reads_with_exact_accents(serving, profile):
-    with serving(profile) as (container, host, client):
+def test_image_boots_and_reads_with_exact_accents(serving):
+    with serving("lite") as (container, host, client):
         assert client.get("/healthz").json()["ok"] is True
         assert words(client.ocr("clean_scan.pdf").json()["text"]) == words(TRUTH)
-        assert client.get("/v1/manifest").json()["profile"] == profile
+        assert client.get("/v1/manifest").json()["profile"] == "lite"
         logged(container, r"\[boot \+\d+\.\ds\] ready\n")
         assert client.get("/readyz").is_success
         assert "\n".join(client.get("/boot").json()["phases"][:3]) in container.logs().decode()
