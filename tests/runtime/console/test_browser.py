@@ -6,6 +6,7 @@ import json
 import threading
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from podbake.resolver.manifest import ImageManifest
@@ -208,6 +209,19 @@ def test_progress_shows_and_a_reading_can_be_cancelled(visit, pod, model):
     expect(tab.get_by_role("alert")).to_have_count(0)
 
 
+def test_what_was_not_read_is_shown(visit, pod):
+    photograph = Image.new("L", (900, 900), 255)
+    photograph.paste(0, (200, 200, 700, 700))
+    pages = io.BytesIO()
+    Image.open(io.BytesIO(INVOICE)).save(pages, "TIFF", save_all=True, append_images=[photograph])
+    tab = visit(pod)
+    read(tab, pages.getvalue(), "two.tif")
+    expect(tab.get_by_text("Page 2 was not read")).to_be_visible()
+    with tab.expect_download() as saved:
+        button(tab, "Download JSON").click()
+    assert json.loads(saved.value.path().read_bytes())["unread_pages"][0]["page"] == 1
+
+
 def test_by_keyboard_alone_behind_the_token(visit, tmp_path):
     with pod_in_thread(tmp_path, {"api_token": "open-sesame"}) as pod:
         tab = visit(pod)
@@ -264,11 +278,14 @@ def test_a_dropped_page_shows_its_stamp_and_signature(visit, tmp_path, engine_ve
 def test_a_missing_venv_is_built_with_its_log(visit, pod, tmp_path, monkeypatch):
     wheel = CASES / "wheels/exec_bit/case_exec-1.0-py3-none-any.whl"
     lock = tmp_path / "doctr.lock"
-    monkeypatch.setattr(builds, "find_lock", lambda name: lock)
+    monkeypatch.setattr(builds, "find_lock", {"doctr": lock}.get)
     monkeypatch.setenv("PIP_FIND_LINKS", str(wheel.parent))
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     tab = visit(pod, "engines")
     row = tab.get_by_role("row").filter(has_text="doctr")
+    servers = region(tab, "Model servers")
+    button(servers, "Build: the vllm venv").click()
+    expect(servers.get_by_role("alert")).to_contain_text("no lock to build it from")
 
     lock.write_text(f"case-exec==1.0 --hash=sha256:{'0' * 64}")
     button(row, "Build: the doctr venv").click()

@@ -13,6 +13,12 @@ const TONES = {
   building: "warn",
   failed: "bad",
 };
+const PLACES = {
+  setting: "named by a setting",
+  baked: "baked into the image",
+  data: "in the data folder",
+  home: "in the home folder",
+};
 const stateBadge = (state) => badge(state, TONES[state]);
 const remark = (text, isFault) => text && h("small", { class: isFault && "fault" }, text);
 
@@ -21,6 +27,7 @@ export function enginesView() {
   let settingsShown = null;
 
   const [pollError, buildError, settingsError] = [errorSlot(), errorSlot(), errorSlot()];
+  const serverBuildError = errorSlot();
   const [overview, helpers, settings] = [
     h("div"),
     h("div", { class: "pair" }),
@@ -40,7 +47,7 @@ export function enginesView() {
   }
 
   const watch = (venv, starting) =>
-    attempt(buildError, async () => {
+    attempt(venv === "vllm" ? serverBuildError : buildError, async () => {
       showBuild(
         await (starting
           ? api(`v1/venvs/${venv}/build`, { method: "POST" })
@@ -54,7 +61,7 @@ export function enginesView() {
   function venvCell(name, found) {
     if (!found) return h("span", { class: "muted" }, "needs none");
     const { venv, state, path, source } = found;
-    if (state === "built") return [h("code", {}, path), remark(`found by: ${source}`)];
+    if (state === "built") return [h("code", {}, path), remark(PLACES[source] ?? source)];
     const button = (text, starting) =>
       h(
         "button",
@@ -115,6 +122,7 @@ export function enginesView() {
           )
         : h("p", { class: "muted" }, "None is configured."),
       vllm.venv && facts([["vLLM's venv", venvCell("vllm", vllm)]]),
+      serverBuildError,
     ),
   ]);
 

@@ -68,7 +68,7 @@ export function fieldsCard(structured, onPoint) {
   const { schema, fields, flagged = [], parts, _raw: raw } = structured;
   const faults = [structured._parse_error, structured._validation_error].filter(Boolean);
   const summary = [
-    schema,
+    `Schema: ${schema}`,
     parts && `read in ${count(parts, "part")}`,
     flagged.length && `${flagged.length} to check`,
   ];

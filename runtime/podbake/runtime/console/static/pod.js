@@ -7,10 +7,13 @@ import { bytes, count, duration } from "./format.js";
 const figure = (name, value, note) =>
   h("div", { class: "card" }, h("dt", {}, name), h("dd", {}, value, h("small", {}, note)));
 
+const grouped = (number) => number.toLocaleString("en");
+const limit = (most) => (most ? `of at most ${grouped(most)}` : "no limit");
+
 const figures = ({ version, uptime_s: uptime, draining, queue }) => [
   figure("State", draining ? "Draining" : "Serving", `podbake ${version}`),
   figure("Up for", duration(uptime), "since it started"),
-  figure("Pages queued", queue.pages, queue.limit ? `of at most ${queue.limit}` : "no limit"),
+  figure("Pages queued", grouped(queue.pages), limit(queue.limit)),
   figure("Documents", queue.documents, `in hand, ${count(queue.jobs, "job")} among them`),
 ];
 

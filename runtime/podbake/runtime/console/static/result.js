@@ -13,6 +13,7 @@ const LAYERS = [
   ["stamp", "Stamps"],
   ["signature", "Signatures"],
 ];
+const HIDDEN_AT_FIRST = "region";
 const WARNINGS_SHOWN = 3;
 
 function warningsOf(result) {
@@ -59,7 +60,7 @@ function legend(viewer, present) {
     return h(
       "label",
       { class: `layer ${kind}` },
-      h("input", { type: "checkbox", checked: true, onchange }),
+      h("input", { type: "checkbox", checked: kind !== HIDDEN_AT_FIRST, onchange }),
       text,
     );
   };
@@ -75,7 +76,7 @@ export function resultView(result, jobId, filename) {
   const places = Object.entries(structured?.sources ?? {})
     .filter(([, source]) => source.bbox)
     .map(([path, source]) => ({ ...source, path, flagged: structured.flagged.includes(path) }));
-  const viewer = h("div", { class: "viewer" });
+  const viewer = h("div", { class: `viewer hide-${HIDDEN_AT_FIRST}` });
   const sheet = h("div", { class: "desk" });
   const text = h("div");
   const number = h("input", { type: "number", min: 1, max: pages.length, "aria-label": "Page" });

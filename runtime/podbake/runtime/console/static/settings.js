@@ -48,6 +48,7 @@ function sectionForm(section, settings) {
 
   function draw({ values, editable }) {
     readers = new Map();
+    const isSwitch = (key) => typeof values[key] === "boolean";
     const control = (key) => {
       const [input, read] = inputFor(editable[key], values[key]);
       input.dataset.key = key;
@@ -58,6 +59,7 @@ function sectionForm(section, settings) {
       controls,
       Object.keys(editable)
         .filter((key) => sectionOf(key) === section)
+        .toSorted((one, other) => isSwitch(one) - isSwitch(other))
         .map(control),
     );
   }
@@ -130,6 +132,6 @@ export function settingsCards(settings) {
     );
   return [
     OPEN.filter((section) => sections.includes(section)).map(opened),
-    card("Each engine", sections.filter((section) => !OPEN.includes(section)).map(folded)),
+    card("More settings", sections.filter((section) => !OPEN.includes(section)).map(folded)),
   ];
 }
