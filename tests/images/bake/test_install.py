@@ -122,6 +122,20 @@ def test_pruning_scripts_and_record_are_each_venvs_own(tmp_path):
     assert not [path for path in found if "tests/__pycache__" in path]
 
 
+def test_a_new_glob_bakes_only_the_wheels_that_it_touches(tmp_path):
+    wheel = make_wheel(tmp_path, "pkg", files={"pkg-1.0.data/purelib/pkg/a": "", "pkg/b": ""})
+
+    def baked(*prune):
+        layer = layer_of(tmp_path, wheel, venvs=(Venv("a", Path(), prune=prune),))
+        with layer.open() as blob:
+            return os.fstat(blob.fileno()).st_ino, f"{A.site_packages}/pkg/a" in members([layer])
+
+    first = baked("other")
+    assert first[1]
+    assert baked("other", "another") == first
+    assert not baked("other", "pkg/a")[1]
+
+
 def test_a_path_of_two_wheels_stands_once_in_a_layer(tmp_path):
     wheels = [make_wheel(tmp_path, name, files={"ns/__init__.py": name}) for name in ("x", "y")]
     with layer_of(tmp_path, *wheels).open() as blob:

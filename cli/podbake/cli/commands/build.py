@@ -37,9 +37,9 @@ def build(
 ) -> None:
     """Bake a profile into an image and check it. Only an image that passes is loaded or pushed."""
     request = BuildRequest(out, tag, load, push, not no_check, refresh_base)
-    progress = TerminalProgress()
-    result = build_image(load_profile(profile), request, Cache.default(), progress)
-    manifest = read_manifest(result.image)
+    cache, progress = Cache.default(), TerminalProgress()
+    result = build_image(load_profile(profile), request, cache, progress)
+    manifest = read_manifest(result.image, cache)
     if as_json:
         print_json(_as_json(result, manifest))
     else:

@@ -1,6 +1,8 @@
 """Building a planned layer of wheels, or finding it in the cache."""
 
-from collections.abc import Sequence
+import posixpath
+import re
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from email.parser import HeaderParser
@@ -15,10 +17,14 @@ from podbake.images.image import Layer
 from podbake.images.writer import LAYER_FORMAT, StoredLayer, new_layer
 from podbake.resolver.cache import Cache, key_of
 from podbake.resolver.errors import InputError
+from podbake.resolver.globs import glob_pattern
+from podbake.resolver.profile import Venv
 from podbake.resolver.progress import Progress
+from podbake.resolver.wheels import Wheel
 
 # Each thread holds a batch of sources; more of them would pass 400 MB.
 _MAX_THREADS = 8
+_DATA_FOLDER = re.compile(r"\A[^/]+\.data/[^/]+/")
 
 
 @dataclass(frozen=True)
@@ -72,12 +78,33 @@ def _build(plan: LayerPlan, interpreter: Interpreter, cache: Cache) -> dict[str,
     return {**vars(writer.stored), "wheels": wheels}
 
 
-def _key(plan: LayerPlan, interpreter: Interpreter) -> str:
+def _all_globs(_wheel: Wheel, venv: Venv) -> Sequence[str]:
+    return venv.prune
+
+
+def _matching_globs(wheel: Wheel, venv: Venv) -> Sequence[str]:
+    if not venv.prune:
+        return ()
+    with wheel.open() as archive:
+        paths = [_DATA_FOLDER.sub("", posixpath.normpath(name)) for name in archive.namelist()]
+    return [glob for glob in venv.prune if any(map(glob_pattern([glob]).match, paths))]
+
+
+def _key(
+    plan: LayerPlan,
+    interpreter: Interpreter,
+    globs: Callable[[Wheel, Venv], Sequence[str]] = _all_globs,
+) -> str:
     contents = [
-        (item.wheel.sha256, [(venv.site_packages, venv.prune) for venv in item.venvs])
+        (item.wheel.sha256, [(venv.site_packages, globs(item.wheel, venv)) for venv in item.venvs])
         for item in plan
     ]
     return key_of(LAYER_FORMAT, interpreter.identity, contents)
+
+
+def _recall(key: str, cache: Cache) -> dict[str, Any] | None:
+    record: dict[str, Any] | None = cache.recall("layers", key)
+    return record if record and cache.has_blob(record["digest"]) else None
 
 
 def _weight(plan: LayerPlan) -> int:
@@ -88,22 +115,26 @@ def wheel_layers(
     plans: Sequence[LayerPlan], interpreter: Interpreter, cache: Cache, progress: Progress
 ) -> list[WheelLayer]:
     keyed = {_key(plan, interpreter): plan for plan in plans}
-    records = {key: cache.recall("layers", key) for key in keyed}
-    stale = [
-        key for key, found in records.items() if not (found and cache.has_blob(found["digest"]))
-    ]
-    if stale:
+    records = {key: record for key in keyed if (record := _recall(key, cache))}
+    # Opening the wheels gives a second key, which a glob for other wheels does not change.
+    exact = {key: _key(keyed[key], interpreter, _matching_globs) for key in keyed.keys() - records}
+    for key in exact:
+        if record := _recall(exact[key], cache):
+            records[key] = record
+            cache.remember("layers", key, record)
+    if stale := [key for key in keyed if key not in records]:
         title = f"Baking {len(stale)} of {len(plans)} layers"
         with progress.step(title, sum(_weight(keyed[key]) for key in stale)) as advance:
 
             def build(key: str) -> None:
                 records[key] = _build(keyed[key], interpreter, cache)
-                cache.remember("layers", key, records[key])
+                for each in {key, exact[key]}:
+                    cache.remember("layers", each, records[key])
                 advance(_weight(keyed[key]))
 
             with ThreadPoolExecutor(min(cpu_count() or 1, _MAX_THREADS)) as pool:
                 list(pool.map(build, stale))
-    return [_described(keyed[key], record, cache) for key, record in records.items()]
+    return [_described(plan, records[key], cache) for key, plan in keyed.items()]
 
 
 def _described(plan: LayerPlan, record: dict[str, Any], cache: Cache) -> WheelLayer:
