@@ -68,10 +68,10 @@ def test_outputs_and_sidecars_with_a_bar_on_a_terminal(batch):
     last = batch.json("sidecars/ocr_shards/json/metrics/doc00__p00041-00043.metrics.json")
     assert (last["source_start_page"], last["source_end_page"], last["page_count"]) == (41, 43, 3)
     metrics = batch.metrics("doc00")
-    assert (metrics["model"], metrics["render_dpi"]) == ("tesseract", 200)
+    assert (metrics["model"], repr(metrics["render_dpi"])) == ("tesseract", "200")
     assert metrics["reassembled_source_ranges"][-1] == {"start_page": 41, "end_page": 43}
     assert [page["page_number"] for page in metrics["page_metrics"]] == list(range(1, 44))
-    progress = {"completed_pages": 43, "total_pages": 43, "status": "complete"}
+    progress = {"format": 1, "completed_pages": 43, "total_pages": 43, "status": "complete"}
     assert batch.json("json/metrics/doc00.progress.json") == progress | {"model": "tesseract"}
     steady = batch.summary()["steady_state"]
     assert all(TIME.fullmatch(value) for key, value in steady.items() if key.endswith("_at"))
@@ -149,6 +149,6 @@ def test_an_unread_page_keeps_its_slot_and_odd_names_are_read(batch):
 def test_a_language_that_is_not_installed_fails_no_document(batch):
     corpus = write_corpus(batch.source, [1])
     result = batch.run("--lang", "klingon", "--workers", 2)
-    assert result.returncode == 2 and result.stderr.count("klingon") == 1, result
+    assert result.returncode == 2 and result.stderr.count('no data for "klingon"') == 1, result
     assert batch.run().returncode == 0
     assert batch.pages() == corpus

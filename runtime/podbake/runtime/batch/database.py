@@ -1,5 +1,6 @@
 """The SQLite file that holds a run's whole state. Only the driver writes to it."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -68,6 +69,10 @@ COMMIT;
 def open_database(path: Path, *, read_only: bool = False) -> Iterator[sqlite3.Connection]:
     """A connection on which `with db:` is one transaction."""
     address = f"{path.absolute().as_uri()}?mode={'ro' if read_only else 'rwc'}"
+    # Even a reader makes the write-ahead log's files, which only the folder's writers can. Where
+    # there is no such log, the file is whole and no run has it open.
+    if read_only and not os.access(path.parent, os.W_OK) and not os.path.exists(f"{path}-wal"):
+        address += "&immutable=1"
     with closing(sqlite3.connect(address, uri=True, timeout=30)) as db:
         db.row_factory = sqlite3.Row
         try:

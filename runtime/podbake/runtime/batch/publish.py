@@ -84,6 +84,7 @@ def _markdown(verdicts: Sequence[Verdict]) -> str:
 
 def _progress(verdicts: Sequence[Verdict], status: str) -> dict[str, Any]:
     return {
+        "format": FORMAT,
         "completed_pages": sum(not verdict.first.lost for verdict in verdicts),
         "total_pages": len(verdicts),
         "status": status,

@@ -16,7 +16,7 @@ class Reading(BaseModel):
     page: Page
     why: str | None = None
     cutoff: int | None = None  # where the text turns to garbage
-    dpi: float | None = None
+    dpi: int | None = None
     render_sec: float = 0
     infer_sec: float = 0
     dark_ratios: dict[str, float] = Field(default_factory=dict)

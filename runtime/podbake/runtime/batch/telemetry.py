@@ -53,6 +53,7 @@ async def record_telemetry(path: Path) -> None:
 def _sample() -> dict[str, Any]:
     cards = read_cards()
     return {
+        "format": FORMAT,
         "captured_at": timestamp(time.time()),
         "gpus": [describe_card(card) for card in cards],
         "processes": [process for card in cards for process in _processes(card)],
