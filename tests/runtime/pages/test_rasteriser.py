@@ -5,7 +5,7 @@ import signal
 import psutil
 import pypdfium2 as pdfium
 import pytest
-from PIL import ImageChops
+from PIL import Image, ImageChops
 
 from podbake.runtime.errors import BadRequest, PageFailed
 from podbake.runtime.pages import Rasteriser
@@ -42,6 +42,15 @@ def test_a_page_split_off_renders_the_same(rasteriser, name, index):
     # A field's text is smoothed a little differently once it is part of the page.
     blurred = [page.bitmap.convert("L").reduce(6) for page in (whole, alone)]
     assert ImageChops.difference(*blurred).getextrema()[1] <= (25 if name == "form" else 0)
+
+
+@pytest.mark.parametrize("kind", ["PDF", "PNG"])
+@pytest.mark.parametrize(("paper", "mode"), [((200, 40, 10), "RGB"), ((90, 90, 90), "L")])
+def test_colours_are_kept_and_grey_is_one_channel(rasteriser, kind, paper, mode):
+    Image.new("RGB", (33, 20), paper).save(file := io.BytesIO(), kind)
+    bitmap = run(rasteriser.render(file.getvalue(), 0, 72)).bitmap
+    assert (bitmap.mode, bitmap.size) == (mode, (33, 20))
+    assert bitmap.convert("RGB").getpixel((30, 18)) == pytest.approx(paper, abs=3)
 
 
 def test_huge_page_is_scaled_down_before_rendering(rasteriser):

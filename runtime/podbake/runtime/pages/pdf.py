@@ -8,6 +8,7 @@ import pypdfium2 as pdfium
 from PIL import Image
 
 from podbake.runtime.errors import BadRequest
+from podbake.runtime.pages.colour import has_colour
 
 _POINTS_PER_INCH = 72
 _MAX_SIDE = 32_000  # tesseract's coordinates are 16-bit
@@ -45,9 +46,13 @@ class PdfFile:
             _MAX_SIDE / max(width, height),
         )
         # Sizes are rounded up, so a hair too much would resample a scan by a whole pixel.
-        bitmap = page.render(scale=scale * (1 - 1e-6), rev_byteorder=True)
-        image: Image.Image = bitmap.to_pil().convert("RGB")
-        return image
+        bitmap = page.render(scale=scale * (1 - 1e-6), prefer_bgrx=True)
+        # pdfium's fastest layout, which Pillow can look at without a copy, red and blue swapped.
+        pixels_of = ((bitmap.width, bitmap.height), bitmap.buffer, "raw")
+        view = Image.frombuffer("RGBX", *pixels_of, "RGBX", bitmap.stride, 1)
+        if has_colour(view):
+            return Image.frombytes("RGB", *pixels_of, "BGRX", bitmap.stride)
+        return view.convert("L")
 
     def split(self, index: int) -> bytes:
         if len(self) == 1:

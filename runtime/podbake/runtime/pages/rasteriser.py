@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 Source = bytes | Path
 _ERRORS = {error.__name__: error for error in (BadRequest, TooLarge, PageFailed)}
+# glibc would give each page's bitmaps back, and faulting them in again costs as much as drawing.
+_KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class _Worker:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "podbake.runtime.pages.worker", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
+                env=_KEEP_FREED | dict(os.environ),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 process_group=0,  # a Ctrl-C is the parent's to handle

@@ -8,11 +8,10 @@ import warnings
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from PIL import Image, ImageChops
-
 from podbake.runtime.errors import BadRequest, OcrError, PageFailed
 from podbake.runtime.pages import wire
 from podbake.runtime.pages.blank import measure_ink
+from podbake.runtime.pages.colour import has_colour
 from podbake.runtime.pages.images import ImageFile
 
 if TYPE_CHECKING:
@@ -35,23 +34,14 @@ def _open(stream: BinaryIO, max_pixels: int) -> "PdfFile | ImageFile":
     return ImageFile(stream, max_pixels)
 
 
-def _grey_if_colourless(bitmap: Image.Image) -> Image.Image:
-    """A third of the bytes to hold and to send, with nothing lost."""
-    if bitmap.mode == "L":
-        return bitmap
-    size = (bitmap.width // 4 + 1, bitmap.height // 4 + 1)
-    red, green, blue = bitmap.resize(size, Image.Resampling.NEAREST).split()
-    coloured = any(ImageChops.difference(green, other).getbbox() for other in (red, blue))
-    return bitmap if coloured else bitmap.convert("L")
-
-
 def _answer(document: "PdfFile | ImageFile", request: dict[str, Any]) -> Reply:
     if request["do"] == "count":
         return {"pages": len(document)}, b""
     if request["do"] == "split":
         return {}, document.split(request["index"])
     bitmap = document.render(request["index"], request["dpi"], request["pixels"])
-    bitmap = _grey_if_colourless(bitmap)
+    if bitmap.mode != "L" and not has_colour(bitmap):
+        bitmap = bitmap.convert("L")
     return {"mode": bitmap.mode, "size": bitmap.size, "ink": measure_ink(bitmap)}, bitmap.tobytes()
 
 

@@ -21,6 +21,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "TessVersion": (c_char_p,),
     "TessBaseAPICreate": (c_void_p,),
     "TessBaseAPIDelete": (None, c_void_p),
+    "TessBaseAPISetVariable": (c_int, c_void_p, c_char_p, c_char_p),
     "TessBaseAPIInit3": (c_int, c_void_p, c_char_p, c_char_p),
     "TessBaseAPIGetDatapath": (c_char_p, c_void_p),
     "TessBaseAPIGetLoadedLanguagesAsVector": (ctypes.POINTER(c_char_p), c_void_p),
@@ -85,6 +86,7 @@ class Tesseract:
     def __init__(self, config: Json) -> None:
         self._library = _open_library()
         self._psm: int = config["psm"]
+        self._silence()
         self._folder = Path(config["tessdata"] or self._system_folder())
         self._handles: dict[str, int] = {}
         installed = self._installed()
@@ -135,6 +137,12 @@ class Tesseract:
                 break
         library.TessResultIteratorDelete(results)
         return regions
+
+    def _silence(self) -> None:
+        """Its remarks would pass for the cause in the last output of a worker that died."""
+        handle = self._library.TessBaseAPICreate()
+        self._library.TessBaseAPISetVariable(handle, b"debug_file", os.fsencode(os.devnull))
+        self._library.TessBaseAPIDelete(handle)
 
     def _system_folder(self) -> str:
         """Only the library knows where it looks, and it says so even after a failed start."""
