@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 import threading
 
 import pytest
@@ -319,11 +320,23 @@ def test_a_setting_survives_a_restart_and_none_names_a_program(visit, tmp_path):
         expect(detection.get_by_label("mode")).to_have_value("off")
 
 
-def test_the_pod_view_on_a_host(visit, pod):
-    tab = visit(pod, "pod")
+def test_the_pod_view_on_a_host(visit, monkeypatch, request):
+    monkeypatch.setattr(hub, "Governor", lambda settings: Governor(settings, lambda: None))
+    tab = visit(request.getfixturevalue("pod"), "pod")
     expect(region(tab, "Boot")).to_contain_text("listening on")
     expect(region(tab, "Image")).to_contain_text("has no manifest")
     expect(tab.locator(".figures")).to_contain_text("Pages queued0")
+    expect(region(tab, "GPU")).to_contain_text("There is no GPU here")
+
+
+def test_without_a_pods_own_routes_as_on_a_gateway_nothing_is_offered(visit, pod):
+    tab = visit(pod)
+    tab.route(re.compile("/v1/(gpu|venvs)"), lambda route: route.fulfill(status=404))
+    go(tab, "Engines")
+    expect(tab.get_by_role("row").filter(has_text="doctr")).to_contain_text("missing")
+    expect(tab.get_by_role("button", name="Build")).to_have_count(0)
+    go(tab, "Pod")
+    expect(region(tab, "GPU")).to_contain_text("A gateway has no GPU")
 
 
 def test_the_pod_view_of_an_image_with_a_card(visit, tmp_path, monkeypatch):

@@ -58,10 +58,11 @@ export function enginesView() {
       await poll();
     });
 
-  function venvCell(name, found) {
+  function venvCell(name, found, canBuild = true) {
     if (!found) return h("span", { class: "muted" }, "needs none");
     const { venv, state, path, source } = found;
     if (state === "built") return [h("code", {}, path), remark(PLACES[source] ?? source)];
+    if (!canBuild) return stateBadge(state);
     const button = (text, starting) =>
       h(
         "button",
@@ -81,7 +82,7 @@ export function enginesView() {
     );
   }
 
-  const drawOverview = drawer(overview, ({ engines, default: preferred }) =>
+  const drawOverview = drawer(overview, ({ engines, default: preferred, canBuild }) =>
     table(
       "Engines",
       ["Engine", "State", "Instances", "VRAM", "Venv"],
@@ -91,7 +92,7 @@ export function enginesView() {
         engine.running == null ? engine.instances : `${engine.running} of ${engine.instances}`,
         engine.vram ? bytes(engine.vram) : "–",
         engine.venv || engine.kind !== "model"
-          ? venvCell(name, engine.venv)
+          ? venvCell(name, engine.venv, canBuild)
           : h("span", { class: "muted" }, "its model server's"),
       ]),
     ),
@@ -129,9 +130,9 @@ export function enginesView() {
   const poll = () =>
     attempt(pollError, async () => {
       const described = await api("v1/ocr/engines");
-      drawOverview(described);
       // A fleet's gateway lists its pods' engines, and has no venvs of its own.
       const { log: _, ...vllm } = await api("v1/venvs/vllm/log").catch(unlessAbsent);
+      drawOverview({ ...described, canBuild: Boolean(vllm.venv) });
       drawHelpers({ ...described, vllm });
       if (watched) showBuild(await api(`v1/venvs/${watched}/log`));
     });

@@ -63,6 +63,7 @@ const imageDetails = (manifest) =>
       );
 
 function gpuDetails({ card: gpu, hot, tenants }, release) {
+  if (!tenants) return h("p", { class: "muted" }, "A gateway has no GPU; its pods may.");
   if (!gpu) return h("p", { class: "muted" }, "There is no GPU here. Engines run on the CPU.");
   const used = gpu.total - gpu.free;
   const rows = tenants.map(({ name, vram, resident, evictions }) => [
