@@ -21,7 +21,7 @@ _LEVEL = 5
 _BLOCK = 1 << 20
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 # Part of every cached layer's key. Raise the number when a layer's bytes change.
-LAYER_FORMAT = (1, __version__, deflate.__version__, _LEVEL)
+LAYER_FORMAT = (2, __version__, deflate.__version__, _LEVEL)
 _HEADER = struct.Struct("100s8s8s8s12s12s8s1s100s8s80x155s12x")
 
 

@@ -73,7 +73,9 @@ class Cache:
     def recall(self, kind: str, key: str) -> Any:
         """What was remembered, or None if nothing was or the record is damaged."""
         try:
-            seal, _, body = (self.root / "records" / kind / key).read_bytes().partition(b"\n")
+            # Not through pathlib, which would cost more than the read: a build recalls hundreds.
+            with open(f"{self.root}/records/{kind}/{key}", "rb", buffering=0) as stream:
+                seal, _, body = stream.read().partition(b"\n")
         except FileNotFoundError:
             return None
         return json.loads(body) if seal == _seal(key, body) else None

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -115,6 +116,7 @@ def parse_pins(text: str, source: str) -> Iterator[tuple[str, Pin]]:
         yield origin, Pin(canonicalize_name(match[1]), version, hashes, _via(lines, number))
 
 
+@lru_cache(maxsize=32)  # a build reads each lock again for the pins check
 def parse_lock(text: str, source: str) -> Lock:
     header = dict(_HEADER.findall(text))
     version = header.get("podbake-lock", str(LOCK_VERSION))

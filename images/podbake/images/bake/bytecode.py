@@ -4,6 +4,7 @@ import hashlib
 import struct
 import subprocess
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import BinaryIO
 
 from podbake.images.base import Interpreter
@@ -87,10 +88,14 @@ def _frames(stream: BinaryIO) -> Iterator[tuple[str, bytes]]:
         yield stream.read(name_size).decode(), stream.read(size)
 
 
+@contextmanager
 def bytecode(
     sources_id: str, sources: Callable[[], Sources], interpreter: Interpreter, cache: Cache
-) -> Iterator[tuple[str, bytes]]:
-    """The .pyc of each source that compiles, by the source's name."""
+) -> Iterator[Callable[[str], bytes | None]]:
+    """A function to ask, in the sources' order, for the .pyc of each; None if it has none.
+
+    Written right after its source, a .pyc shares its names and docstrings with it in gzip.
+    """
     rules = hashlib.sha256(_COMPILER.encode()).hexdigest(), MAX_SOURCE_BYTES, _BATCH_BYTES
     key = key_of(sources_id, interpreter.identity, rules)
     record = cache.recall("bytecode", key)
@@ -98,4 +103,14 @@ def bytecode(
         record = {"digest": _compile(sources(), interpreter, cache)}
         cache.remember("bytecode", key, record)
     with cache.blob_path(record["digest"]).open("rb") as stream:
-        yield from _frames(stream)
+        frames = _frames(stream)
+        upcoming = next(frames, None)
+
+        def take(name: str) -> bytes | None:
+            nonlocal upcoming
+            if not upcoming or upcoming[0] != name:
+                return None
+            compiled, upcoming = upcoming[1], next(frames, None)
+            return compiled
+
+        yield take

@@ -133,6 +133,11 @@ class WheelInstaller:
             rest = re.sub(rb"\A(.*?)\r\n", rb"\1\n", content[shebang.end() :])
             self._content([(item, path)], f"#!{item.venv.path}/bin/python".encode() + rest, 0o755)
 
+    def _bytecode(self, sources: Targets, compiled: bytes) -> None:
+        beside = [(item, cache_path(path, self._python)) for item, path in sources]
+        if beside and len(posixpath.basename(beside[0][1]).encode()) <= 255:
+            self._content(beside, compiled, 0o644, hashed=False)
+
     def _entry_points(self) -> None:
         try:
             entries = list(parse_entrypoints(self._archive.metadata_file("entry_points.txt")))
@@ -150,32 +155,27 @@ class WheelInstaller:
         """Returns the bytes that the wheel takes in each venv."""
         archive = self._archive
         placed = [(*self._scheme(name), member) for name, member in archive.members.items()]
-        sources = {
-            path: member
-            for scheme, path, member in placed
-            if scheme == "purelib" and deserves_bytecode(path, member.file_size)
-        }
+        sources: dict[str, ZipInfo] = {}
+        for scheme, path, member in placed:
+            if scheme == "purelib" and deserves_bytecode(path, member.file_size):
+                sources.setdefault(path, member)  # of two members with one path, the first stays
         record, installer = f"{archive.dist_info}/RECORD", f"{archive.dist_info}/INSTALLER"
         replaced = {record, installer, *(cache_path(path, self._python) for path in sources)}
-        self._entry_points()
-        for scheme, path, member in placed:
-            targets = self._targets(scheme, path)
-            if scheme == "scripts":
-                self._script(targets, member)
-            elif targets and not (scheme == "purelib" and path in replaced):
-                self._member(
-                    targets, member, 0o755 if member.external_attr >> 16 & 0o111 else 0o644
-                )
 
         def read_sources() -> Iterator[tuple[str, bytes]]:
             return ((path, archive.read(member)) for path, member in sources.items())
 
-        for path, compiled in bytecode(archive.wheel.sha256, read_sources, interpreter, cache):
-            beside = [
-                (item, cache_path(at, self._python)) for item, at in self._targets("purelib", path)
-            ]
-            if beside and len(posixpath.basename(beside[0][1]).encode()) <= 255:
-                self._content(beside, compiled, 0o644, hashed=False)
+        self._entry_points()
+        with bytecode(archive.wheel.sha256, read_sources, interpreter, cache) as compiled_form:
+            for scheme, path, member in placed:
+                targets = self._targets(scheme, path)
+                if scheme == "scripts":
+                    self._script(targets, member)
+                elif targets and not (scheme == "purelib" and path in replaced):
+                    runs = member.external_attr >> 16 & 0o111
+                    self._member(targets, member, 0o755 if runs else 0o644)
+                if sources.get(path) is member and (compiled := compiled_form(path)):
+                    self._bytecode(targets, compiled)
         self._content(self._targets("purelib", installer), b"podbake\n", 0o644)
         for item, path in self._targets("purelib", record):
             item.rows[path] = ("", "")

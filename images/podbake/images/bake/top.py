@@ -22,6 +22,8 @@ from podbake.resolver.manifest import (
 from podbake.resolver.profile import Profile, Venv
 
 _RUNTIME_PARTS = ("cli", "resolver", "runtime")
+# Every push carries this layer, so only the server, whose start is timed, gets bytecode.
+_SOURCE_ONLY = ("podbake/cli/", "podbake/runtime/batch/", "podbake/runtime/workers/")
 _ACTIVATE = 'export VIRTUAL_ENV="{path}"\nexport PATH="{path}/bin:$PATH"\nhash -r 2>/dev/null\n'
 _COMMAND = "#!{path}/bin/python\nfrom podbake.cli.main import main\n\nmain()\n"
 
@@ -68,11 +70,16 @@ def _runtime(
     base: BaseImage,
     cache: Cache,
 ) -> None:
-    for name, content in files.items():
-        writer.file(f"{RUNTIME_PATH}/{name}", content)
-    sources = [(name, content) for name, content in files.items() if name.endswith(".py")]
-    for name, compiled in bytecode(key, lambda: sources, base.interpreter, cache):
-        writer.file(f"{RUNTIME_PATH}/{cache_path(name, main.target.python)}", compiled)
+    sources = [
+        (name, content)
+        for name, content in files.items()
+        if name.endswith(".py") and not name.startswith(_SOURCE_ONLY)
+    ]
+    with bytecode(key, lambda: sources, base.interpreter, cache) as compiled_form:
+        for name, content in files.items():
+            writer.file(f"{RUNTIME_PATH}/{name}", content)
+            if compiled := compiled_form(name):
+                writer.file(f"{RUNTIME_PATH}/{cache_path(name, main.target.python)}", compiled)
     writer.file(f"{main.site_packages}/podbake.pth", f"{RUNTIME_PATH}\n".encode())
     writer.file(f"{main.path}/bin/podbake", _COMMAND.format(path=main.path).encode(), 0o755)
     writer.folder(DATA_PATH, 0o1777)
@@ -88,7 +95,9 @@ def top_layer(
 ) -> Layer:
     """`manifest` is called only if no layer is cached for `manifest_key`."""
     files = _runtime_files() if profile.runtime else {}
-    code = key_of([(name, hashlib.sha256(data).hexdigest()) for name, data in files.items()])
+    code = key_of(
+        _SOURCE_ONLY, [(name, hashlib.sha256(data).hexdigest()) for name, data in files.items()]
+    )
     unbaked = {
         unbaked_lock_path(venv): locks[name].render()
         for name, venv in profile.venvs.items()
