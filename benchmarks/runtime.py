@@ -95,8 +95,11 @@ def _overhead(bitmap, workers, pages_a_request):
             for _ in range(ROUNDS)
         ]
     api, alone = (statistics.median(each) / pages for each in zip(*rounds, strict=True))
-    figures = f"{api * 1000:.0f} ms a page, bare {alone * 1000:.0f} ms: {api / alone:.2f}x"
-    return figures, "1.10x", verdict(api / alone <= 1.1)
+    # Each round against its own neighbour, as a shared machine's speed drifts.
+    ratios = sorted(through_api / direct for through_api, direct in rounds)
+    ratio = statistics.median(ratios)
+    figures = f"{api * 1000:.0f} ms a page, bare {alone * 1000:.0f} ms: {ratio:.2f}x"
+    return f"{figures} ({ratios[0]:.2f} to {ratios[-1]:.2f})", "1.10x", verdict(ratio <= 1.1)
 
 
 def overhead():

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from podbake.runtime.engines.base import PageOptions
@@ -68,3 +70,16 @@ async def test_failures_are_errors(hub, server):
         await read(hub, server)
     with pytest.raises(Unavailable, match="`org/other` does not exist"):
         await read(hub, server, model="org/other")
+
+
+async def test_a_sent_page_is_freed_without_the_cycle_collector(hub, server):
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        await read(hub, server)
+        gc.collect()
+        held = [each for each in gc.get_referents(*gc.garbage) if isinstance(each, bytes)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert not [body[:60] for body in held if b"data:image/png" in body]

@@ -12,6 +12,7 @@ from podbake.runtime.api.hangup import HungUp, while_connected
 from podbake.runtime.api.service import Service, TheService
 from podbake.runtime.api.shapes import problems
 from podbake.runtime.errors import BadRequest, OcrError, PageFailed
+from podbake.runtime.workers.bodies import json_body
 
 if TYPE_CHECKING:
     import httpx
@@ -73,10 +74,9 @@ async def ask(
 ) -> AsyncIterator["httpx.Response"]:
     import httpx
 
-    headers = {"content-type": "application/json"}
-    headers |= {"authorization": f"Bearer {key}"} if key else {}
+    headers = {"authorization": f"Bearer {key}"} if key else {}
     try:
-        async with http.stream(method, url, content=body, headers=headers) as reply:
+        async with http.stream(method, url, **json_body(body, headers)) as reply:
             yield reply
     except httpx.RequestError as error:
         cause = str(error) or type(error).__name__

@@ -11,6 +11,7 @@ from typing import Any
 import httpx
 
 from podbake.runtime.quality import find_cutoff
+from podbake.runtime.workers.bodies import json_body
 from podbake.runtime.workers.protocol import Json, WorkerError
 
 # Takes a reply's text and its token ids, and gives the text as it should have been.
@@ -91,8 +92,7 @@ class Chat:
         try:
             return await self._clients[server.external].post(
                 f"{server.url}/chat/completions",
-                content=json.dumps(body | {"model": server.name}),
-                headers=server.headers | {"Content-Type": "application/json"},
+                **json_body(json.dumps(body | {"model": server.name}).encode(), server.headers),
             )
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise WorkerError(
