@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -10,8 +11,10 @@ from podbake.runtime.client import PodClient
 from podbake.runtime.outcomes import ReadOptions
 from podbake.runtime.results import Document
 from tests.support import CASES, EXPECTED
-from tests.support.fleet_pods import LITE, pdf_of, running_gateway, surya_pods
+from tests.support.batch import Batch, write_scan
+from tests.support.fleet_pods import LITE, TOKEN, pdf_of, running_gateway, surya_pods
 from tests.support.model_server import SURYA, ModelServer
+from tests.support.text_model import TextModel, copy_labelled
 
 pytestmark = pytest.mark.slow
 DOCUMENTS = CASES / "documents"
@@ -64,14 +67,23 @@ async def other_routes(gateway):
     assert [(await http.delete(lease)).status_code for _ in range(2)] == [200, 404]
 
 
-def test_behind_a_proxy_pages_are_submitted_and_polled(tmp_path):
-    async def scenario():
-        async with running_gateway(tmp_path, LITE, pods=1, poll=True, env=ONE_WORKER) as gateway:
-            reply = await gateway.read(pdf_of("clean_text.pdf"))
-            assert TITLE in reply.json()["text"]
-            assert [url.path for url, _ in gateway.sent] == ["/v1/ocr/jobs"]
+def test_behind_a_proxy_pages_are_polled_for_a_batch_and_for_extraction(tmp_path):
+    async def scenario(batch, model):
+        options = {"env": ONE_WORKER, "settings": {"extract.url": model.url}, "pages_per_pod": 5}
+        async with running_gateway(tmp_path, LITE, pods=1, poll=True, **options) as gateway:
+            content = (batch.source / "bill.pdf").read_bytes()
+            reply = await gateway.read(content, structured="true", schema="invoice")
+            assert reply.json()["structured"]["fields"]["seller"] == "Stone House"
+            assert [url.path for url, _ in gateway.sent] == ["/v1/ocr/jobs"] * 2
+            return await asyncio.to_thread(batch.run, "--pods", gateway.http.base_url)
 
-    asyncio.run(scenario())
+    with closing(Batch(tmp_path / "batch")) as batch, TextModel() as model:
+        texts = ["court order", "Seller: Stone House"]
+        write_scan(batch.source / "bill.pdf", texts)
+        batch.env["PODBAKE_API_TOKEN"], model.reply = TOKEN, copy_labelled
+        result = asyncio.run(scenario(batch, model))
+    assert (result.returncode, batch.pages()) == (0, {"bill": texts}), result
+    assert batch.summary()["workers"][0]["slots"] == 5 + 2
 
 
 def test_both_modes_give_the_same_result(tmp_path, engine_venv):

@@ -44,8 +44,11 @@ def _pod_routes(store: Store, reader: FleetReader) -> APIRouter:
 
     @router.get("/v1/ocr/engines", tags=["engines"], responses=problems(503))
     async def engines() -> dict[str, Any]:
-        """The engines of one pod; the gateway's own, if the pods only serve the model."""
-        return await reader.engines()
+        """The engines of one pod; the gateway's own, if the pods only serve the model.
+
+        `fleet_slots` is how many pages the fleet reads at once at its max-pods.
+        """
+        return await reader.engines() | {"fleet_slots": reader.balancer.capacity}
 
     @router.get("/v1/manifest", tags=["engines"])
     async def manifest() -> ImageManifest:

@@ -59,9 +59,11 @@ class _Pod:
         return self._ready
 
     async def _pod_slots(self) -> int:
-        """What the pod's engine reads at once, and two more on their way."""
-        engine = (await self._client.engines()).get("engines", {}).get(self._engine, {})
-        return int(engine.get("instances") or 1) * int(engine.get("lanes") or 1) + 2
+        """What the pod's engine, or a gateway's fleet, reads at once, and two more on their way."""
+        described = await self._client.engines()
+        engine = described.get("engines", {}).get(self._engine, {})
+        own = int(engine.get("instances") or 1) * int(engine.get("lanes") or 1)
+        return int(described.get("fleet_slots") or own) + 2
 
     async def readings(
         self, source: Source, pages: list[int], *, repair: bool
