@@ -99,6 +99,12 @@ def test_status_shows_state_age_load_and_cost(store, capsys):
     assert "hidden" not in printed and store.declared().token not in printed
 
 
+def test_status_says_what_to_do_about_pods_that_nobody_watches(store, capsys):
+    store.put([Pod("a", Phase.READY, "dead", time.time(), time.time())])
+    assert run(["fleet", "status"]) == 0
+    assert capsys.readouterr().out.endswith("and `podbake fleet down` ends them.\n")
+
+
 def test_options_stand_until_down_and_the_fleet_keeps_its_identity(store):
     first = store.declared()
     redeclare(store, idle_timeout="1.5 M")

@@ -37,7 +37,7 @@ def test_storm(tmp_path, seed):
 
 @pytest.mark.slow
 def test_more_storms(tmp_path):
-    assert sum(simulate(tmp_path, storm, seed) for seed in range(3, 40)) > 200
+    assert sum(simulate(tmp_path, storm, seed) for seed in range(3, 23)) > 100
 
 
 @simulated

@@ -35,7 +35,7 @@ class _Lines(Watcher):
 
     def note(self, message: str) -> None:
         with suppress(OSError):  # a closed pipe is no reason to end a night's work
-            print(message, file=sys.stderr, flush=True)
+            print(time.strftime("%Y-%m-%d %H:%M:%S"), message, file=sys.stderr, flush=True)
 
 
 class _Bar(Watcher):

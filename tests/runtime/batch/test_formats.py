@@ -1,15 +1,18 @@
 import os
+import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from podbake.cli.batch_report import watching
 from podbake.runtime.batch.execute import to_reading
 from podbake.runtime.batch.markdown import SPLIT, describe_pages, join_pages
 from podbake.runtime.batch.messages import Recipe
 from podbake.runtime.batch.metrics import document_metrics
 from podbake.runtime.batch.readings import Verdict
 from podbake.runtime.batch.scan import find_files
+from podbake.runtime.batch.status import Pace
 from podbake.runtime.outcomes import PageOutcome
 from podbake.runtime.results import Page
 from tests.support import CASES
@@ -87,6 +90,14 @@ def test_what_a_repair_does_to_a_page_and_its_metrics():
 def test_honest_repeats_are_not_sent_to_repair():
     text = (CASES / "model_outputs/honest_repeats.txt").read_text(encoding="utf-8")
     assert read(0, text).cutoff is None
+
+
+def test_a_log_gets_plain_dated_lines_and_few_of_them(capsys):
+    with watching() as watcher:
+        for done, per_second in ((0, None), (40, 2), (42, 2)):
+            watcher.pace(Pace("reading", done, 7400, per_second, counting=False))
+    line = r"[\d-]{10} [\d:]{8} reading: 40/7400 pages, 2\.00 pages/s, 1:01:20 left\n"
+    assert re.fullmatch(line, capsys.readouterr().err)
 
 
 def test_finding_documents(tmp_path):

@@ -1,4 +1,6 @@
 import os
+import time
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -10,6 +12,21 @@ app = new_app()
 app.info.help = "Keep a warm floor of pods behind one address."
 
 Name = Annotated[str, typer.Option(help="The fleet's name.", callback=lambda name: name.lower())]
+
+
+class _Log(TerminalProgress):
+    def note(self, message: str) -> None:
+        with suppress(OSError):  # a closed terminal is no reason to leave the pods unwatched
+            super().note(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {_printable(message)}")
+
+
+def _printable(text: str) -> str:
+    """A fault can quote a pod's log, which is not to drive the terminal."""
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
+def _command(verb: str, name: str) -> str:
+    return f"`podbake fleet {verb}" + ("`" if name == "default" else f" --name {name}`")
 
 
 def _option(text: str, metavar: str, default: str = "") -> Any:
@@ -67,11 +84,10 @@ def up(
         given["env"] = dict(map(_variable, env))
     if option:
         given["option"] = dict(pair.partition("=")[::2] for pair in option)
-    progress = TerminalProgress()
+    progress = _Log()
     operations.up(name, given, listen_on, progress)
     if pods := operations.status(name)["pods"]:
-        command = "podbake fleet down" + ("" if name == "default" else f" --name {name}")
-        progress.note(f"Pods still running: {len(pods)}. `{command}` ends them.")
+        progress.note(f"Pods still running: {len(pods)}. {_command('down', name)} ends them.")
 
 
 def _variable(text: str) -> tuple[str, str]:
@@ -107,8 +123,12 @@ def status(
         print()
         rows = [_row(pod, report["pages_per_pod"]) for pod in report["pods"]]
         print_table(("POD", "STATE", "AGE", "LOAD", "$/HOUR", "COST"), rows, right=4)
-    if remarks := _remarks(report):
-        print("", *remarks, sep="\n")
+    remarks = _remarks(report)
+    if report["pods"] and not report["gateways"]:
+        adopt, end = _command("up", name), _command("down", name)
+        remarks.append(f"These pods are still rented: {adopt} adopts them, and {end} ends them.")
+    if remarks:
+        print("", *map(_printable, remarks), sep="\n")
     return None
 
 
@@ -134,8 +154,7 @@ def _remarks(report: dict[str, Any]) -> list[str]:
         lines.append(f"Renting is paused {until}: {paused['reason']}")
     if report["listing_fault"]:
         lines.append(f"The provider's listing fails: {report['listing_fault']}")
-    # A fault can quote a pod's log, which is not to drive the terminal.
-    return ["".join(c if c.isprintable() else " " for c in line) for line in lines]
+    return lines
 
 
 def _duration(seconds: float) -> str:
@@ -153,6 +172,6 @@ def down(name: Name = "default") -> None:
     if not operations.fleet_names():
         print("There is no fleet.")
         return
-    operations.down(name, TerminalProgress())
+    operations.down(name, _Log())
     cost = operations.status(name)["cost"]
     print(f"Fleet {name} is down: nothing is rented." + (f" It cost ${cost:.2f}." if cost else ""))
