@@ -1,3 +1,4 @@
+import asyncio
 import gc
 
 import pytest
@@ -83,3 +84,10 @@ async def test_a_sent_page_is_freed_without_the_cycle_collector(hub, server):
         gc.set_debug(0)
         gc.garbage.clear()
     assert not [body[:60] for body in held if b"data:image/png" in body]
+
+
+async def test_readiness_probes_share_one_prediction(hub, server):
+    engines = hub(default_engine="deepseek", deepseek={"server_url": server.url})
+    await asyncio.gather(*(engines.ready() for _ in range(5)))
+    await engines.ready()
+    assert len(server.requests) == 1

@@ -45,6 +45,7 @@ class Engines:
         self._detection = Detection(settings, self.governor)
         self._engines: dict[EngineKind, ManagedEngine] = {}
         self._proven: ManagedEngine | None = None
+        self._proving: tuple[ManagedEngine, asyncio.Task[None]] | None = None
         self._warming: set[asyncio.Task[None]] = set()
         self._retiring: set[asyncio.Task[None]] = set()
         self._closed = False
@@ -75,7 +76,7 @@ class Engines:
             engine = self._current(kind)
             # Asking again after an eviction would take the GPU back at every probe.
             if engine is not self._proven or engine.describe()["state"] == "failed":
-                await asyncio.shield(_background(self._prove(engine), self._warming))
+                await asyncio.shield(self._proof(engine))
         if not self.servers.ready():
             raise Unavailable("The model server is not answering yet", retry_after=5)
 
@@ -142,6 +143,12 @@ class Engines:
             external = getattr(self.settings, kind.name).server_url or self.settings.vllm.command
             return bool(external) or find_venv("vllm", self.settings) is not None
         return library_installed()
+
+    def _proof(self, engine: ManagedEngine) -> "asyncio.Task[None]":
+        """One for all who ask, or each probe of a loading model would queue a page of its own."""
+        if not self._proving or self._proving[0] is not engine or self._proving[1].done():
+            self._proving = engine, _background(self._prove(engine), self._warming)
+        return self._proving[1]
 
     async def _prove(self, engine: ManagedEngine) -> None:
         await engine.load()
