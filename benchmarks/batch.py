@@ -18,7 +18,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import pypdfium2 as pdfium
-from PIL import Image, ImageDraw, ImageFilter, ImageFont
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 
 from podbake.cli.console import print_table
 from podbake.runtime.batch.catalog import Catalog
@@ -33,6 +33,8 @@ from podbake.runtime.results import Page
 CORES = 2
 DPI = 200
 PAGE_CHARACTERS = 1000
+# OCRmyPDF's own cost, beside tesseract's, is mostly that of writing PNGs: it depends on the scan.
+SCANS = {"grey": "grey, with grain", "colour": "colour, with grain", "smooth": "grey, no grain"}
 _WORDS = Path(__file__).parents[1] / "tests/cases/documents/ground_truth.txt"
 
 
@@ -43,9 +45,21 @@ class Run:
     steady_seconds: float | None = None
 
 
-def write_corpus(folder: Path, count: int) -> list[str]:
+def _scanned(page: Image.Image, kind: str, chance: random.Random) -> Image.Image:
+    """A sensor's grain is up to 8 levels either way in each channel; colour is of cream paper."""
+    if kind == "smooth":
+        return page
+    if kind == "colour":
+        cream = Image.new("RGB", page.size, (255, 250, 238))
+        page = ImageChops.multiply(page.convert("RGB"), cream)
+    noise = Image.frombytes(page.mode, page.size, chance.randbytes(len(page.tobytes())))
+    return ImageChops.add(page, noise.point(lambda level: level // 15), offset=-8)
+
+
+def write_corpus(folder: Path, count: int, kind: str) -> list[str]:
     """One PDF of A4 scans, each askew and blurred, and the same pages as ready bitmaps."""
     chance, words = random.Random(5), _WORDS.read_text(encoding="utf-8").split()
+    grain = random.Random(6)
     font, texts, scans = ImageFont.truetype("DejaVuSerif.ttf", 30), [], []
     for _ in range(count):
         prose = " ".join(chance.choices(words, k=PAGE_CHARACTERS))[:PAGE_CHARACTERS]
@@ -53,12 +67,12 @@ def write_corpus(folder: Path, count: int) -> list[str]:
         page = Image.new("L", (1654, 2339), 245)
         ImageDraw.Draw(page).multiline_text((170, 220), texts[-1], 25, font, spacing=24)
         page = page.rotate(chance.uniform(-0.7, 0.7), Image.Resampling.BILINEAR, fillcolor=245)
-        scans.append(page.filter(ImageFilter.GaussianBlur(0.9)))
+        scans.append(_scanned(page.filter(ImageFilter.GaussianBlur(0.9)), kind, grain))
     scans[0].save(folder / "scan.pdf", save_all=True, append_images=scans[1:], resolution=DPI)
     document = pdfium.PdfDocument(folder / "scan.pdf")
     for index, page in enumerate(document):
         scan = next(page.get_objects()).get_bitmap().to_pil()
-        scan.convert("L").save(folder / f"{index}.pgm")
+        scan.convert("L").save(folder / f"{index}.tif")  # tesseract is slow to read PGM
     document.close()
     return texts
 
@@ -73,11 +87,16 @@ def _timed(*commands: list[str | Path]) -> float:
     return time.monotonic() - started
 
 
+def _children_cpu() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def bare_tesseract(corpus: Path, out: Path, count: int) -> Run:
     commands: list[list[str | Path]] = []
     for core in range(CORES):
         share = range(count * core // CORES, count * (core + 1) // CORES)
-        (out / f"{core}.list").write_text("".join(f"{corpus}/{index}.pgm\n" for index in share))
+        (out / f"{core}.list").write_text("".join(f"{corpus}/{index}.tif\n" for index in share))
         read = ["tesseract", out / f"{core}.list", out / str(core), "-l", "ita", "--dpi", str(DPI)]
         commands.append(["env", "OMP_THREAD_LIMIT=1", *read])
     seconds = _timed(*commands)
@@ -117,7 +136,7 @@ def edit_distance(truth: str, text: str) -> int:
     return distance
 
 
-def speed(count: int, rounds: int) -> None:
+def speed(kind: str, count: int, rounds: int) -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     contenders: dict[str, Callable[[Path, Path, int], Run]] = {
         "podbake batch": podbake,
@@ -125,13 +144,14 @@ def speed(count: int, rounds: int) -> None:
         "OCRmyPDF": ocrmypdf,
     }
     runs: dict[str, list[Run]] = {name: [] for name in contenders}
+    cpu: dict[str, list[float]] = {name: [] for name in contenders}
     with tempfile.TemporaryDirectory() as folder:
-        truth = [" ".join(text.split()) for text in write_corpus(Path(folder), count)]
-        for _ in range(rounds):
-            for name, contender in contenders.items():
-                runs[name].append(
-                    contender(Path(folder), Path(tempfile.mkdtemp(dir=folder)), count)
-                )
+        truth = [" ".join(text.split()) for text in write_corpus(Path(folder), count, kind)]
+        # The close pair take turns, so that a busy spell slows both; OCRmyPDF is slow and far off.
+        for name in ["podbake batch", "bare tesseract"] * rounds + ["OCRmyPDF"]:
+            out, before = Path(tempfile.mkdtemp(dir=folder)), _children_cpu()
+            runs[name].append(contenders[name](Path(folder), out, count))
+            cpu[name].append(_children_cpu() - before)
     seconds = {name: statistics.median(run.seconds for run in runs[name]) for name in runs}
     errors = {
         name: sum(
@@ -140,12 +160,15 @@ def speed(count: int, rounds: int) -> None:
         )
         for name in runs
     }
-    print(f"{count} pages, {sum(map(len, truth))} characters; the median of {rounds}")
+    print(f"{SCANS[kind]}: {count} pages, {sum(map(len, truth))} characters; median of {rounds}")
     rows = [
-        [name, f"{seconds[name]:.1f}", f"{count / seconds[name]:.2f}", str(errors[name])]
+        [
+            *(name, f"{seconds[name]:.1f}", f"{statistics.median(cpu[name]):.1f}"),
+            *(f"{count / seconds[name]:.2f}", str(errors[name])),
+        ]
         for name in runs
     ]
-    print_table(["", "seconds", "pages/s", "character errors"], rows, right=3)
+    print_table(["", "seconds", "CPU s", "pages/s", "character errors"], rows, right=4)
     steady = statistics.median(run.steady_seconds or 0 for run in runs["podbake batch"])
     ratio, share = (
         seconds["OCRmyPDF"] / seconds["podbake batch"],
@@ -199,13 +222,15 @@ def _verdict(claim: str, holds: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.batch", description=__doc__)
-    parser.add_argument("--only", choices=["speed", "queue"])
-    parser.add_argument("--pages", type=int, default=60)
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--only", choices=[*SCANS, "queue"])
+    parser.add_argument("--pages", type=int, default=30)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    if arguments.only != "queue":
-        speed(arguments.pages, arguments.rounds)
-    if arguments.only != "speed":
+    for kind in SCANS:
+        if arguments.only in (None, kind):
+            speed(kind, arguments.pages, arguments.rounds)
+            print()
+    if arguments.only in (None, "queue"):
         queue()
 
 
