@@ -26,7 +26,7 @@ def check(subject: Subject) -> Verdict:
     findings += _excess("the image", total, budget, largest)
     return Verdict(
         f"{format_size(total)} unpacked, "
-        + (f"of {format_size(budget)}" if budget else "no budget"),
+        + (f"of {format_size(budget)}" if budget else "no budget for the whole image"),
         findings,
         "See `podbake why PACKAGE`; then use `exclude` or `prune`, or raise `max-size`.",
     )
