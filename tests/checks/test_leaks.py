@@ -83,6 +83,25 @@ def test_what_only_looks_like_weights_is_not():
     assert weights_in(bytes(2_000_000), "/MODEL.CKPT")
 
 
+def test_a_large_zip_named_as_a_model_counts_whatever_it_holds():
+    archive = zipped({"tensors/0": bytes(2_000_000)})
+    assert weights_in(archive, "/model.pt") == "large binary data named as a model"
+    assert weights_in(archive, "/tables.zip") is None
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: zipped({"model/data.pkl": bytes(2_000_000)})[:-200],
+        lambda: tar_of({"a.txt": "x" * 2_000_000, "b.onnx": "x" * 1_000_000})[:1_500_000],
+        lambda: tar_of({f"{number}.txt": "" for number in range(10_001)}),
+    ],
+    ids=["zip cut short", "tar cut short", "tar of too many files"],
+)
+def test_a_large_archive_that_cannot_be_listed_does_not_pass(make):
+    assert "may hold a model" in weights_in(make(), "/download")
+
+
 def test_the_shared_wheel_cases(bench):
     assert bench.findings("no-weights", case_wheels("weights")) == [
         "caseweights/model.pth is a PyTorch checkpoint",

@@ -5,7 +5,6 @@ import struct
 import tarfile
 import zipfile
 from collections.abc import Iterator
-from itertools import islice
 from typing import IO, cast
 
 from podbake.images.contents import Entry
@@ -49,10 +48,8 @@ def weights_format(entry: Entry, head: bytes, whole: IO[bytes]) -> str | None:
     """`whole` is the file if `needs_seeking`, and otherwise at least its head."""
     if match := _SIGNATURE.match(head):
         return list(_SIGNATURES)[(match.lastindex or 1) - 1]
-    if head.startswith(_ZIP):
-        return _zipped(entry, whole)
-    if _is_tar(head) and _tar_holds_model(whole):
-        return "an archive that holds a model"
+    if kind := _archived(entry, head, whole):
+        return kind
     if head.startswith(_PROTOBUF) and _is_onnx(whole, entry.size):
         return "an ONNX model"
     if _is_traineddata(head, entry.size):
@@ -86,11 +83,20 @@ class _Bounded:
         return self.stream.read(size)
 
 
-def _zipped(entry: Entry, whole: IO[bytes]) -> str | None:
+def _archived(entry: Entry, head: bytes, whole: IO[bytes]) -> str | None:
     try:
-        members = zipfile.ZipFile(_Bounded(whole)).infolist()
-    except (zipfile.BadZipFile, ValueError, OSError, NotImplementedError):
-        return None
+        if head.startswith(_ZIP):
+            return _zipped(entry, whole)
+        if _is_tar(head) and _tar_holds_model(whole):
+            return "an archive that holds a model"
+    except (zipfile.BadZipFile, tarfile.TarError, ValueError, OSError, NotImplementedError):
+        if entry.size >= _LARGE_OPAQUE:  # such as a download that was cut short
+            return "an archive that cannot be listed, and may hold a model"
+    return None
+
+
+def _zipped(entry: Entry, whole: IO[bytes]) -> str | None:
+    members = zipfile.ZipFile(_Bounded(whole)).infolist()
     names = [member.filename for member in members]
     if any(name.endswith("/data.pkl") and name.count("/") == 1 for name in names):
         return "a PyTorch checkpoint"
@@ -105,12 +111,13 @@ def _zipped(entry: Entry, whole: IO[bytes]) -> str | None:
 
 def _tar_holds_model(whole: IO[bytes]) -> bool:
     """Paddle's models are downloaded as plain tar files."""
-    try:
-        with tarfile.TarFile(fileobj=cast(IO[bytes], _Bounded(whole))) as archive:
-            members = islice(archive, _MAX_TAR_MEMBERS)
-            return any(_named_as_weights(m.name) and m.size >= _LARGE_OPAQUE for m in members)
-    except (tarfile.TarError, ValueError, OSError):
-        return False
+    with tarfile.TarFile(fileobj=cast(IO[bytes], _Bounded(whole))) as archive:
+        for number, member in enumerate(archive):
+            if number == _MAX_TAR_MEMBERS:
+                raise ValueError
+            if _named_as_weights(member.name) and member.size >= _LARGE_OPAQUE:
+                return True
+    return False
 
 
 def _is_traineddata(head: bytes, size: int) -> bool:
