@@ -1,5 +1,8 @@
 """What every command shares."""
 
+import subprocess
+import sys
+
 import pytest
 
 from podbake.cli.main import COMMANDS
@@ -10,6 +13,15 @@ from tests.support import podbake
 def test_each_listed_command_has_help(desk, name):
     result = desk.run(name, "--help")
     assert (result.status, f"Usage: podbake {name}" in result.out) == (0, True)
+
+
+@pytest.mark.parametrize(("name", "usual"), [("build", False), ("serve", True), ("batch", True)])
+def test_only_short_commands_put_off_collecting_garbage(name, usual):
+    code = (
+        "import gc; from podbake.cli import main; before = gc.get_threshold(); "
+        "main.run = lambda _: print(gc.get_threshold() == before); main.main()"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, name], text=True) == f"{usual}\n"
 
 
 def test_an_unknown_command_gets_the_list(desk):

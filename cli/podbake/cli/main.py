@@ -93,7 +93,9 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):  # whatever the locale says
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     # Starting up makes many objects and no garbage; collecting took a sixth of a small build.
-    gc.set_threshold(100_000)
+    # What reads pages runs for hours, and its garbage can hold their bytes.
+    if not COMMANDS["Read"].keys() & sys.argv[1:2]:
+        gc.set_threshold(100_000)
     status = run(sys.argv[1:])
     gc.freeze()  # nor is a last collection worth its time
     sys.exit(status)
