@@ -15,10 +15,10 @@ import time
 from pathlib import Path
 
 from podbake.cli.console import print_table
+from podbake.core.text import format_size
 from podbake.fleet.controller import Controller
 from podbake.fleet.providers.base import Rented
 from podbake.fleet.state import Phase, Pod
-from podbake.resolver.sizes import format_size
 from tests.support import KEPT
 from tests.support.fleet_pods import pdf_of, running_gateway, surya_pods
 from tests.support.fleet_sim import now, simulate

@@ -20,9 +20,9 @@ from pathlib import Path
 import psutil
 
 from podbake.cli.console import print_table
+from podbake.core.cache import Cache
 from podbake.images import daemon
 from podbake.images.bake import bake
-from podbake.resolver.cache import Cache
 from podbake.resolver.hostvenv import build_profile_venv
 from podbake.resolver.loader import BUILT_IN, load_profile
 from podbake.runtime.pages import Rasteriser

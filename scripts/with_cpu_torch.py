@@ -9,13 +9,13 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from podbake.resolver.cache import Cache
+from podbake.core.cache import Cache
+from podbake.core.errors import PodbakeError
+from podbake.core.text import redact
 from podbake.resolver.download import Downloader
-from podbake.resolver.errors import PodbakeError
 from podbake.resolver.loader import load_profile
 from podbake.resolver.lock import read_lock
 from podbake.resolver.profile import Venv
-from podbake.resolver.redaction import redact
 from podbake.resolver.sources import user_sources
 from podbake.resolver.torch_index import cpu_index
 from podbake.resolver.wheels import WheelStore

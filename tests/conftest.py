@@ -4,10 +4,10 @@ import os
 import pytest
 from hypothesis import settings
 
+from podbake.core.cache import Cache
 from podbake.images import daemon
 from podbake.images.bake import bake
 from podbake.images.layout import default_tag, record_build
-from podbake.resolver.cache import Cache
 from podbake.resolver.hostvenv import build_profile_venv
 from podbake.resolver.loader import BUILT_IN, load_profile
 from tests.support import KEPT

@@ -10,8 +10,8 @@ from benchmarks.build import extras, report
 from benchmarks.build.chart import chart
 from benchmarks.build.compare import compare
 from benchmarks.build.measure import say
-from podbake.resolver.errors import PodbakeError
-from podbake.resolver.files import write_atomic
+from podbake.core.errors import PodbakeError
+from podbake.core.files import write_atomic
 from podbake.resolver.loader import load_profile
 
 FORMAT = 1

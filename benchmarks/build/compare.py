@@ -15,12 +15,12 @@ from benchmarks.build.contenders import Contender, Docker, Dockerfile, Podbake, 
 from benchmarks.build.dockerfiles import Venvs
 from benchmarks.build.measure import Cost, say
 from benchmarks.build.workspace import Workspace
+from podbake.core.progress import SILENT
 from podbake.images.base import base_image
 from podbake.images.image import CONFIG_TYPE, MANIFEST_TYPE, Image, Layer, digest_of
 from podbake.images.registry import pull, push
 from podbake.resolver.loader import load_profile
 from podbake.resolver.profile import Profile
-from podbake.resolver.progress import SILENT
 from tests.support.docker import docker_engine
 from tests.support.registry import Registry, registry_server
 

@@ -27,7 +27,7 @@ from podbake.images.image import Image
 from podbake.resolver.loader import load_profile
 from tests.support.docker import Engine
 
-_RUNTIME_PARTS = ("cli", "resolver", "runtime")
+_RUNTIME_PARTS = ("cli", "core", "resolver", "runtime")
 
 
 class Contender(Protocol):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from podbake.resolver.manifest import RUNTIME_PATH, VENVS_PATH
+from podbake.core.manifest import RUNTIME_PATH, VENVS_PATH
 from podbake.resolver.wheels import Wheel
 
 HEAVY = 5_000_000

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from benchmarks.build.dockerfiles import Step
+from podbake.core.manifest import ImageManifest
 from podbake.images.image import Image
-from podbake.resolver.manifest import ImageManifest
 
 
 @dataclass(frozen=True)

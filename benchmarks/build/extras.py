@@ -7,8 +7,8 @@ from typing import Any
 from benchmarks.build.measure import say
 from benchmarks.build.workspace import Workspace, declaration
 from podbake.cli.console import TerminalProgress
+from podbake.core.cache import Cache
 from podbake.images.contents import read_manifest
-from podbake.resolver.cache import Cache
 from podbake.resolver.cuda import TORCH_FAMILY
 from podbake.resolver.loader import load_profile
 from podbake.resolver.lock import Lock, read_lock

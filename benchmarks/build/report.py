@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from podbake.resolver.sizes import format_size
+from podbake.core.text import format_size
 
 Result = dict[str, Any]
 BUILDERS = {"plain": "Plain Dockerfile", "tuned": "Tuned Dockerfile", "podbake": "podbake"}

@@ -17,18 +17,18 @@ import podbake
 from benchmarks.build import wheels as made
 from benchmarks.build.measure import Cost, measure
 from podbake.cli.console import TerminalProgress
+from podbake.core.cache import Cache
+from podbake.core.files import sha256_of
+from podbake.core.progress import SILENT
 from podbake.images.base import base_image
 from podbake.images.explain.debian import debian_licences
 from podbake.images.image import Image
 from podbake.images.layout import last_built
 from podbake.images.rootfs import held_rootfs
-from podbake.resolver.cache import Cache
-from podbake.resolver.files import sha256_of
 from podbake.resolver.freshness import require_current
 from podbake.resolver.loader import BUILT_IN, FILE_NAME, load_profile
 from podbake.resolver.lock import Lock, Pin, read_lock
 from podbake.resolver.profile import Profile, Venv
-from podbake.resolver.progress import SILENT
 from podbake.resolver.wheels import Wheel, wheels_of
 
 

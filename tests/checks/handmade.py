@@ -7,12 +7,8 @@ import zipfile
 from dataclasses import dataclass, field
 
 from podbake.checks import run_checks
-from podbake.images.image import digest_of
-from podbake.images.layout import record_build, write_layout
-from podbake.resolver.cache import Cache
-from podbake.resolver.loader import load_profile
-from podbake.resolver.lock import Lock, Pin
-from podbake.resolver.manifest import (
+from podbake.core.cache import Cache
+from podbake.core.manifest import (
     MANIFEST_PATH,
     VENVS_PATH,
     BaseRecord,
@@ -20,6 +16,10 @@ from podbake.resolver.manifest import (
     VenvRecord,
     WheelRecord,
 )
+from podbake.images.image import digest_of
+from podbake.images.layout import record_build, write_layout
+from podbake.resolver.loader import load_profile
+from podbake.resolver.lock import Lock, Pin
 from tests.support import CASES
 from tests.support.layers import file, folder, image_of, layer_of, symlink
 

@@ -8,15 +8,15 @@ from dataclasses import replace
 import pytest
 
 from podbake.checks import run_checks, runner
+from podbake.core.cache import Cache
+from podbake.core.progress import SILENT
 from podbake.images import sandbox
 from podbake.images.bake import bake
 from podbake.images.layout import write_layout
 from podbake.images.rootfs import held_rootfs
-from podbake.resolver.cache import Cache
 from podbake.resolver.loader import BUILT_IN, load_profile
 from podbake.resolver.lock import read_lock
 from podbake.resolver.locking import write_missing_lock
-from podbake.resolver.progress import SILENT
 from tests.checks.handmade import waiver
 from tests.conftest import SHARED_CACHE
 from tests.support import CASES, EXPECTED
@@ -207,7 +207,7 @@ ATTACHED = """
 import pathlib, sys
 from podbake.images.layout import read_layout
 from podbake.images.sandbox import run_attached
-from podbake.resolver.cache import Cache
+from podbake.core.cache import Cache
 layout, cache, data = map(pathlib.Path, sys.argv[1:])
 script = 'trap "exit 7" TERM; echo $$ $WORD > /cache/note; echo up; sleep 600 & wait'
 command = ["sh", "-c", script]

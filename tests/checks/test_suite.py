@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from podbake.checks import CHECKS, run_checks, suite
+from podbake.core.errors import InputError
 from podbake.images import daemon, sandbox
-from podbake.resolver.errors import InputError
 from tests.checks.handmade import Wheel, case_wheels, handmade, waiver
 
 VENVS = {"app": [Wheel("one", {"one.py": ""})]}

@@ -13,11 +13,11 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+from podbake.core.cache import Cache
 from podbake.images.contents import read_manifest
 from podbake.images.layout import read_layout
 from podbake.images.rootfs import rootfs
 from podbake.images.sandbox import Mount, command_line
-from podbake.resolver.cache import Cache
 from tests.support import CASES, EXPECTED, podbake
 from tests.support.profiles import TESSDATA_WAIVER, members, seed_base
 

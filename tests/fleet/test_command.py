@@ -9,11 +9,11 @@ from contextlib import closing
 import pytest
 
 from podbake.cli.main import run
+from podbake.core.errors import InputError
 from podbake.fleet.declaration import declare, standing_spec, withdraw
 from podbake.fleet.spec import make_spec
 from podbake.fleet.state import Heartbeat, Phase, Pod, Traffic
 from podbake.fleet.store import Store, state_path
-from podbake.resolver.errors import InputError
 from tests.support.fleet_sim import manifest_of
 
 

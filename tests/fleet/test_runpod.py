@@ -5,6 +5,10 @@ import time
 
 import pytest
 
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.manifest import MANIFEST_PATH
+from podbake.core.progress import SILENT
 from podbake.fleet.controller import Controller
 from podbake.fleet.declaration import declare
 from podbake.fleet.operations import take_down
@@ -15,10 +19,6 @@ from podbake.fleet.spec import make_spec
 from podbake.fleet.status import report
 from podbake.fleet.store import Store
 from podbake.images.registry import push
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import InputError, PodbakeError
-from podbake.resolver.manifest import MANIFEST_PATH
-from podbake.resolver.progress import SILENT
 from tests.support.fleet_sim import manifest_of
 from tests.support.layers import image_of, layer_of
 from tests.support.registry import registry_server

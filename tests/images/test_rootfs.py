@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import pytest
 
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError
 from podbake.images import contents
 from podbake.images.contents import LayerError, read_layer, read_manifest
 from podbake.images.image import Layer, digest_of
 from podbake.images.rootfs import KEPT_ROOTS, held_rootfs, rootfs
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import InputError
 from tests.checks.handmade import handmade
 from tests.support import CASES, EXPECTED
 from tests.support.layers import file, folder, hardlink, image_of, layer_of, symlink, tar_of

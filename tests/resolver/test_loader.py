@@ -3,12 +3,11 @@ import json
 import jsonschema
 import pytest
 
-from podbake.resolver.errors import InputError
-from podbake.resolver.files import read_toml
+from podbake.core.errors import InputError
+from podbake.core.files import read_toml
+from podbake.core.text import glob_pattern, parse_size
 from podbake.resolver.freshness import require_current
-from podbake.resolver.globs import glob_pattern
 from podbake.resolver.loader import BUILT_IN, load_profile
-from podbake.resolver.sizes import parse_size
 from tests.support import ROOT
 
 NAMES = ("lite", "ocr", "vllm", "vllm-ocr")

@@ -4,8 +4,8 @@ import sys
 import pytest
 from uv import find_uv_bin
 
-from podbake.resolver.errors import InputError
-from podbake.resolver.files import sha256_of
+from podbake.core.errors import InputError
+from podbake.core.files import sha256_of
 from podbake.resolver.lock import parse_lock, read_lock
 from tests.support import CASES, EXPECTED
 

@@ -1,6 +1,6 @@
 import pytest
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 from podbake.resolver.loader import load_profile
 from podbake.resolver.lock import read_lock
 from podbake.resolver.requirements import read_requirements

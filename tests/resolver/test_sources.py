@@ -7,10 +7,10 @@ import subprocess
 import pytest
 from uv import find_uv_bin
 
-from podbake.resolver.errors import PodbakeError
+from podbake.core.errors import PodbakeError
+from podbake.core.progress import SILENT
 from podbake.resolver.freshness import require_current
 from podbake.resolver.loader import load_profile
-from podbake.resolver.progress import SILENT
 from podbake.resolver.wheels import wheels_of
 from tests.support import CASES, free_port
 from tests.support.index import company_certificate, package_index

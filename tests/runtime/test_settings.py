@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 from podbake.runtime.errors import BadRequest
 from podbake.runtime.settings import SettingsStore, keys, load_settings
 from podbake.runtime.settings.root import CODERAI_ALIASES, EDITABLE

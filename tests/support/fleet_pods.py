@@ -30,7 +30,7 @@ VLLM_OCR = manifest_of(
     main={"pillow": "13.0"}, vllm={"vllm": "0.27.1"}, surya={"surya-ocr": "0.22"}
 )
 # `podbake serve`, believing that it runs in the image whose manifest is given.
-_SERVE = """import sys, podbake.resolver.manifest as m, podbake.cli.main as cli
+_SERVE = """import sys, podbake.core.manifest as m, podbake.cli.main as cli
 m.MANIFEST_PATH = sys.argv[1]
 sys.exit(cli.run(["serve"]))"""
 

@@ -7,6 +7,7 @@ import selectors
 from dataclasses import dataclass, field
 from unittest import mock
 
+from podbake.core.manifest import BaseRecord, ImageManifest, VenvRecord, WheelRecord
 from podbake.fleet.controller import Controller
 from podbake.fleet.declaration import declare, withdraw
 from podbake.fleet.providers.base import ProviderError, Refused, Rented
@@ -14,7 +15,6 @@ from podbake.fleet.spec import make_spec
 from podbake.fleet.state import STARTING, Mode, Phase
 from podbake.fleet.store import Store
 from podbake.fleet.transitions import Health
-from podbake.resolver.manifest import BaseRecord, ImageManifest, VenvRecord, WheelRecord
 from podbake.runtime.client import PodUnreachable
 from podbake.runtime.errors import OcrError
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from podbake.cli.main import run
+from podbake.core.cache import Cache
+from podbake.core.progress import SILENT
 from podbake.images.bake import bake
 from podbake.images.base.debian import debian_layer
-from podbake.resolver.cache import Cache
 from podbake.resolver.loader import BUILT_IN, load_profile
 from podbake.resolver.locking import write_missing_lock
-from podbake.resolver.progress import SILENT
 
 LITE_BASE = f"[base]\npackages = {json.dumps(load_profile(BUILT_IN / 'lite').base.packages)}\n"
 TESSDATA_WAIVER = """[[waiver]]

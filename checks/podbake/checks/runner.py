@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from podbake.checks.report import Finding
 from podbake.checks.subject import CannotRun, Subject
+from podbake.core.cache import key_of
+from podbake.core.manifest import DATA_PATH, LOCKS_PATH, MANIFEST_PATH, RUNTIME_PATH, VENVS_PATH
+from podbake.core.version import __version__
 from podbake.images import sandbox
 from podbake.images.rootfs import held_rootfs
 from podbake.images.sandbox import Outcome
-from podbake.resolver.cache import key_of
-from podbake.resolver.manifest import DATA_PATH, LOCKS_PATH, MANIFEST_PATH, RUNTIME_PATH, VENVS_PATH
-from podbake.resolver.version import __version__
 
 TIMEOUT = 600.0
 _AT_ONCE = 4  # each may import torch

@@ -6,14 +6,14 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from podbake.core.cache import Cache
+from podbake.core.errors import PodbakeError
+from podbake.core.manifest import ImageManifest
+from podbake.core.progress import Progress
+from podbake.core.version import __version__
 from podbake.images.contents import LayerError, read_manifest
 from podbake.images.image import Image
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import PodbakeError
-from podbake.resolver.manifest import ImageManifest
 from podbake.resolver.profile import Profile, Venv
-from podbake.resolver.progress import Progress
-from podbake.resolver.version import __version__
 
 if TYPE_CHECKING:
     from podbake.checks.files import Files

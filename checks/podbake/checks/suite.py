@@ -7,11 +7,11 @@ from functools import partial
 from podbake.checks.report import Finding, Report, Result, Status, Verdict, counted
 from podbake.checks.subject import CannotRun, Subject, rules_digest
 from podbake.checks.waivers import is_waived
+from podbake.core.cache import Cache, key_of
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.progress import SILENT, Progress
 from podbake.images.image import Image
-from podbake.resolver.cache import Cache, key_of
-from podbake.resolver.errors import InputError, PodbakeError
 from podbake.resolver.profile import Profile
-from podbake.resolver.progress import SILENT, Progress
 
 # Each names a function in `rules`, which is imported only if no result is cached.
 CHECKS = {

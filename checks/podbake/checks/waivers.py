@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from podbake.checks.report import Finding
-from podbake.resolver.globs import glob_pattern
+from podbake.core.text import glob_pattern
 from podbake.resolver.profile import Waiver
 
 

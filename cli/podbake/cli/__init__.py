@@ -1,1 +1,3 @@
 """Arguments, progress and printing."""
+
+import podbake.core._moved  # noqa: F401

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import typer
 
-from podbake.resolver.progress import Advance, Progress
+from podbake.core.progress import Advance, Progress
 
 
 def new_app() -> typer.Typer:

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from podbake.cli.console import TerminalProgress
+from podbake.core.cache import Cache
 from podbake.images.explain.holdings import Holdings, of_image, of_profile
 from podbake.images.layout import last_built
 from podbake.images.sources import open_image
-from podbake.resolver.cache import Cache
 from podbake.resolver.loader import BUILT_IN, FILE_NAME, load_profile
 
 SOURCE_HELP = "A profile, an OCI layout, an image in Docker or a registry reference."

@@ -7,8 +7,8 @@ import io
 import sys
 from collections.abc import Sequence
 
-from podbake.resolver.errors import PodbakeError
-from podbake.resolver.version import __version__
+from podbake.core.errors import PodbakeError
+from podbake.core.version import __version__
 
 # Only the chosen command's module is imported, so that each starts fast.
 COMMANDS = {

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.progress import Progress
 from podbake.images.bake import bake
 from podbake.images.image import Image
 from podbake.images.layout import default_tag, record_build, refuse_foreign_folder, write_layout
 from podbake.images.registry import parse_reference
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import InputError, PodbakeError
 from podbake.resolver.profile import Profile
-from podbake.resolver.progress import Progress
 
 if TYPE_CHECKING:
     from podbake.checks import Report

@@ -7,6 +7,8 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from podbake.core.errors import PodbakeError
+from podbake.core.progress import SILENT, Progress
 from podbake.fleet.balancer import Balancer
 from podbake.fleet.decision import Plan, decide, target
 from podbake.fleet.keeper import PROBE_SECONDS, Keeper, Probe
@@ -14,8 +16,6 @@ from podbake.fleet.providers.base import CALL_SECONDS, Provider, ProviderError, 
 from podbake.fleet.state import HEARTBEAT_SECONDS, STALE_SECONDS, Fleet, Heartbeat, Phase, Pod
 from podbake.fleet.store import Store
 from podbake.fleet.transitions import reconcile
-from podbake.resolver.errors import PodbakeError
-from podbake.resolver.progress import SILENT, Progress
 
 PASS_SECONDS = 1.0
 _REPEAT_A_FAULT_SECONDS = 60.0

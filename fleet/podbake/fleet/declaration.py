@@ -3,11 +3,11 @@
 import secrets
 from dataclasses import replace
 
+from podbake.core.errors import InputError
+from podbake.core.manifest import ImageManifest
 from podbake.fleet.spec import FleetSpec
 from podbake.fleet.state import Backoff, Declaration, Fleet
 from podbake.fleet.store import Store
-from podbake.resolver.errors import InputError
-from podbake.resolver.manifest import ImageManifest
 
 # What a running controller reads once, when it starts.
 _LAUNCH_OPTIONS = ("provider", "network", "gpu", "volume", "env", "option")

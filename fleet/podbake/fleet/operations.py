@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack, closing
 from typing import TYPE_CHECKING, Any
 
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.progress import SILENT, Progress
 from podbake.fleet.declaration import declare, standing_spec, withdraw
 from podbake.fleet.providers import open_provider
 from podbake.fleet.providers.base import Provider
@@ -14,8 +16,6 @@ from podbake.fleet.spec import make_spec
 from podbake.fleet.state import STALE_SECONDS
 from podbake.fleet.status import report
 from podbake.fleet.store import Store, state_path
-from podbake.resolver.errors import InputError, PodbakeError
-from podbake.resolver.progress import SILENT, Progress
 
 if TYPE_CHECKING:
     from podbake.runtime.settings import SettingsStore

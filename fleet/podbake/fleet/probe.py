@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import httpx
 
+from podbake.core.errors import PodbakeError
+from podbake.core.manifest import ImageManifest
 from podbake.fleet.state import Mode, Pod
 from podbake.fleet.store import Store
 from podbake.fleet.transitions import Health
-from podbake.resolver.errors import PodbakeError
-from podbake.resolver.manifest import ImageManifest
 from podbake.runtime.client import PodClient
 
 _PROBE_TIMEOUT_SECONDS = 10

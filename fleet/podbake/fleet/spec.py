@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 # The controller gives every pod these; another value would cut the pod off from it.

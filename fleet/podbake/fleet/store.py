@@ -11,6 +11,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.manifest import ImageManifest, parse_manifest
+from podbake.core.sqlite import DatabaseKind, connect
 from podbake.fleet.spec import FleetSpec
 from podbake.fleet.state import (
     STALE_SECONDS,
@@ -24,8 +27,6 @@ from podbake.fleet.state import (
     Pod,
     Traffic,
 )
-from podbake.resolver.errors import InputError, PodbakeError
-from podbake.resolver.manifest import ImageManifest, parse_manifest
 
 FORMAT = 1
 FAULTS_KEPT = 10
@@ -35,6 +36,11 @@ _TABLES = (
     " hourly_cost, mode, fault)",
     "heartbeats (controller TEXT PRIMARY KEY, at, traffic, address)",
     "leases (name TEXT PRIMARY KEY, pods, expires)",
+)
+_STATE = DatabaseKind(
+    "a fleet's state",
+    [[f"CREATE TABLE {table}" for table in _TABLES]],
+    "Remove the pods named podbake-<fleet>-* at the provider, then delete this file.",
 )
 _POD_FIELDS = [field.name for field in fields(Pod)]
 _pod_row = attrgetter(*_POD_FIELDS)
@@ -76,18 +82,8 @@ class Store:
         if not path.exists():
             path.touch(mode=0o600)  # it holds the pods' token and their environment
         with self._explained():
-            self._db = sqlite3.connect(path, timeout=STALE_SECONDS / 2, isolation_level=None)
-        version = self._run("PRAGMA user_version")[0][0]
-        if version > FORMAT:
-            raise InputError(f"{path}: fleet state of format {version}", "Upgrade podbake.")
-        self._run("PRAGMA journal_mode = WAL")
-        # No fsync on the heartbeat's path: a pod whose record a power cut loses is found by name.
-        self._run("PRAGMA synchronous = NORMAL")
-        if version < FORMAT:
-            with self.transaction():
-                for table in _TABLES:
-                    self._run(f"CREATE TABLE IF NOT EXISTS {table}")
-                self._run(f"PRAGMA user_version = {FORMAT}")
+            self._db = connect(path, _STATE, timeout=STALE_SECONDS / 2)
+        self._db.isolation_level = None
 
     def close(self) -> None:
         self._db.close()
@@ -112,10 +108,7 @@ class Store:
                 "Check its disk's space and permissions, and that no controller is suspended.",
             ) from error
         except sqlite3.DatabaseError as error:
-            raise InputError(
-                f"{self.path}: not a fleet's state ({error})",
-                "Remove the pods named podbake-<fleet>-* at the provider, then delete this file.",
-            ) from error
+            raise InputError(f"{self.path}: damaged ({error})", _STATE.remedy) from error
 
     def _run(self, statement: str, *values: object) -> list[Any]:
         with self._explained():

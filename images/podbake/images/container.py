@@ -13,9 +13,9 @@ from docker.models.containers import Container
 from docker.types import DeviceRequest
 from docker.types import Mount as DockerMount
 
+from podbake.core.errors import PodbakeError
+from podbake.core.manifest import DATA_PATH
 from podbake.images.sandbox import Mount
-from podbake.resolver.errors import PodbakeError
-from podbake.resolver.manifest import DATA_PATH
 
 
 @dataclass(frozen=True)

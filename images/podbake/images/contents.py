@@ -9,10 +9,10 @@ from typing import IO, Any, Literal, NamedTuple, Protocol, cast
 
 from isal import igzip, isal_zlib
 
+from podbake.core.cache import Cache, key_of
+from podbake.core.errors import InputError
+from podbake.core.manifest import MANIFEST_PATH, ImageManifest, parse_manifest
 from podbake.images.image import Image, Layer
-from podbake.resolver.cache import Cache, key_of
-from podbake.resolver.errors import InputError
-from podbake.resolver.manifest import MANIFEST_PATH, ImageManifest, parse_manifest
 
 CHUNK = 1 << 20
 MAX_LAYER_BYTES = 64 << 30

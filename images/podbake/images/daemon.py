@@ -12,6 +12,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.progress import SILENT, Advance, Progress
 from podbake.images.image import (
     CONFIG_TYPE,
     LAYER_TYPE,
@@ -21,9 +24,6 @@ from podbake.images.image import (
     image_from_blobs,
 )
 from podbake.images.registry.reference import parse_reference
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import InputError, PodbakeError
-from podbake.resolver.progress import SILENT, Advance, Progress
 
 if TYPE_CHECKING:
     from docker import DockerClient

@@ -14,12 +14,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.progress import SILENT, Progress
 from podbake.images.contents import read_manifest
 from podbake.images.image import Image
 from podbake.images.layout import read_layout
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import InputError, PodbakeError
-from podbake.resolver.progress import SILENT, Progress
 from podbake.resolver.wheels import WheelStore
 
 _HASH = "[0-9a-f]{64}"

@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, cast
 
+from podbake.core.cache import Cache
+from podbake.core.errors import PodbakeError
+from podbake.core.progress import Progress
 from podbake.images.contents import CHUNK
 from podbake.images.image import Layer
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import PodbakeError
-from podbake.resolver.progress import Progress
 
 _WORTH_A_POOL = 4 << 20
 _MAX_WORKERS = 8

@@ -8,6 +8,9 @@ import re
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from podbake.core.cache import Cache, key_of
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.files import atomic_file, sha256_of, write_atomic
 from podbake.images.image import (
     INDEX_TYPE,
     Image,
@@ -16,9 +19,6 @@ from podbake.images.image import (
     digest_of,
     image_from_blobs,
 )
-from podbake.resolver.cache import Cache, key_of
-from podbake.resolver.errors import InputError, PodbakeError
-from podbake.resolver.files import atomic_file, sha256_of, write_atomic
 from podbake.resolver.profile import Profile
 
 _MARKER = {"imageLayoutVersion": "1.0.0"}

@@ -14,12 +14,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from podbake.core.cache import Cache, key_of
+from podbake.core.progress import SILENT, Progress
 from podbake.images.contents import CHUNK, Entry, Readable, read_layer
 from podbake.images.image import Layer
 from podbake.images.layerpool import each_layer
 from podbake.images.tree import Tree
-from podbake.resolver.cache import Cache, key_of
-from podbake.resolver.progress import SILENT, Progress
 
 _FORMAT = 1
 KEPT_ROOTS = 6

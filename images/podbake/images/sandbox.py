@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from functools import cache as once
 from pathlib import Path, PurePosixPath
 
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.manifest import DATA_PATH
+from podbake.core.progress import SILENT, Progress
 from podbake.images.image import Image
 from podbake.images.rootfs import held_rootfs
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import InputError, PodbakeError
-from podbake.resolver.manifest import DATA_PATH
-from podbake.resolver.progress import SILENT, Progress
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _HOST_FILES = ("/etc/resolv.conf", "/etc/hosts")

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError, PodbakeError
 from podbake.images import daemon, registry
 from podbake.images.housekeeping import last_builds
 from podbake.images.image import Image
 from podbake.images.layout import last_built, read_layout
 from podbake.images.registry.reference import names_a_registry
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import InputError, PodbakeError
 from podbake.resolver.loader import BUILT_IN, FILE_NAME, load_profile
 
 _IN_DOCKER = "docker-daemon:"

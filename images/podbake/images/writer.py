@@ -10,9 +10,9 @@ from typing import BinaryIO
 
 import deflate
 
+from podbake.core.cache import Cache
+from podbake.core.version import __version__
 from podbake.images.image import CONTENT_ANNOTATION, Layer
-from podbake.resolver.cache import Cache
-from podbake.resolver.version import __version__
 
 MTIME = 946684800  # 2000-01-01: fixed, and late enough for zip
 FILE, HARD_LINK, SYMLINK, FOLDER = b"0", b"1", b"2", b"5"

@@ -8,12 +8,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from podbake.core.errors import InputError
+from podbake.core.progress import Progress
 from podbake.resolver.download import Downloader
-from podbake.resolver.errors import InputError
 from podbake.resolver.locate import SUPPLY_HINT, ask_indexes
 from podbake.resolver.lock import AS_GIVEN, Pin
 from podbake.resolver.profile import Target
-from podbake.resolver.progress import Progress
 from podbake.resolver.sources import Sources
 from podbake.resolver.uvtool import UvError, index_options, run_uv
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 from podbake.resolver.freshness import relock_hint
 from podbake.resolver.lock import Lock
 from podbake.resolver.profile import Venv

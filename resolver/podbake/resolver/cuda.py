@@ -4,7 +4,7 @@ import re
 import zipfile
 from pathlib import Path
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 from podbake.resolver.lock import Lock
 from podbake.resolver.profile import Venv
 

@@ -10,11 +10,11 @@ from urllib.parse import unquote, urlsplit
 
 import httpx
 
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.files import copy_hashed
+from podbake.core.progress import Advance
+from podbake.core.text import redact
 from podbake.resolver.credentials import authorization, origin_of
-from podbake.resolver.errors import InputError, PodbakeError
-from podbake.resolver.files import copy_hashed
-from podbake.resolver.progress import Advance
-from podbake.resolver.redaction import redact
 from podbake.resolver.sources import Sources
 
 MAX_DOWNLOAD = 16 * 10**9

@@ -5,13 +5,13 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.files import copy_hashed, sha256_of
+from podbake.core.progress import Advance, Progress
 from podbake.resolver.cuda import TORCH_FAMILY
-from podbake.resolver.errors import InputError, PodbakeError
-from podbake.resolver.files import copy_hashed, sha256_of
 from podbake.resolver.locate import SUPPLY_HINT, Candidate, ask_indexes, best_first, sources_of
 from podbake.resolver.lock import Lock, Pin
 from podbake.resolver.profile import Venv
-from podbake.resolver.progress import Advance, Progress
 from podbake.resolver.projects import project_digest
 from podbake.resolver.requirements import requirements_of
 from podbake.resolver.sources import Sources

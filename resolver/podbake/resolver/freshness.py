@@ -1,7 +1,7 @@
 """Whether a lock still answers what its profile asks."""
 
-from podbake.resolver.cache import key_of
-from podbake.resolver.errors import InputError
+from podbake.core.cache import key_of
+from podbake.core.errors import InputError
 from podbake.resolver.lock import Lock, read_lock
 from podbake.resolver.profile import Venv
 from podbake.resolver.projects import project_digest

@@ -6,14 +6,14 @@ import shutil
 import sys
 from pathlib import Path
 
-from podbake.resolver.cache import Cache
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.files import write_atomic
+from podbake.core.manifest import own_manifest
+from podbake.core.progress import SILENT, Progress
 from podbake.resolver.cuda import refuse_wrong_packages
-from podbake.resolver.errors import InputError, PodbakeError
-from podbake.resolver.files import write_atomic
 from podbake.resolver.lock import Lock, read_lock
-from podbake.resolver.manifest import own_manifest
 from podbake.resolver.profile import Target, Venv
-from podbake.resolver.progress import SILENT, Progress
 from podbake.resolver.sources import Sources, user_sources
 
 # Written last: the pins digest of the lock that the venv was built from.

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
+from podbake.core.text import parse_size
 from podbake.resolver.profile import Base, CopiedFile, Profile, Target, Venv, Waiver
 from podbake.resolver.profile_file import (
     BaseTable,
@@ -16,7 +17,6 @@ from podbake.resolver.profile_file import (
     did_you_mean,
     read_profile_file,
 )
-from podbake.resolver.sizes import parse_size
 
 FILE_NAME = "profile.toml"
 _INSTALLED = Path(__file__).resolve().parents[1] / "profiles"

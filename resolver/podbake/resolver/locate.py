@@ -14,7 +14,7 @@ from packaging import tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 from podbake.resolver.lock import Pin
 from podbake.resolver.profile import Target, Venv
 from podbake.resolver.sources import Sources, user_sources

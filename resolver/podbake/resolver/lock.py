@@ -10,9 +10,9 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from podbake.resolver.errors import InputError
-from podbake.resolver.files import read_text
-from podbake.resolver.redaction import redact
+from podbake.core.errors import InputError
+from podbake.core.files import read_text
+from podbake.core.text import redact
 from podbake.resolver.requirements import logical_lines, split_hashes
 
 LOCK_VERSION = 1

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.files import sha256_of, write_atomic
+from podbake.core.progress import SILENT, Progress
 from podbake.resolver.building import Builder, BuiltWheel
-from podbake.resolver.cache import Cache
 from podbake.resolver.download import Downloader
-from podbake.resolver.errors import InputError, PodbakeError
-from podbake.resolver.files import sha256_of, write_atomic
 from podbake.resolver.freshness import inputs_digest
 from podbake.resolver.locate import SUPPLY_HINT, ask_indexes, best_first, sources_of
 from podbake.resolver.lock import AS_GIVEN, Lock, Pin, describe_changes, parse_pins, read_lock
 from podbake.resolver.profile import Venv
-from podbake.resolver.progress import SILENT, Progress
 from podbake.resolver.projects import project_digest
 from podbake.resolver.requirements import Requirements, requirements_of
 from podbake.resolver.torch_index import TorchBinding, bind_torch

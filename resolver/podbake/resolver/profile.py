@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from podbake.resolver.manifest import VENVS_PATH
+from podbake.core.manifest import VENVS_PATH
 
 
 @dataclass(frozen=True)

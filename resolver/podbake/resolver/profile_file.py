@@ -7,10 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
-from podbake.resolver.errors import InputError
-from podbake.resolver.files import read_toml
-from podbake.resolver.redaction import redact
-from podbake.resolver.sizes import parse_size
+from podbake.core.errors import InputError
+from podbake.core.files import read_toml
+from podbake.core.text import parse_size, redact
 
 PROFILE_VERSION = 1
 WaivableCheck = Literal[

@@ -5,8 +5,8 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from podbake.resolver.cache import key_of
-from podbake.resolver.files import sha256_of
+from podbake.core.cache import key_of
+from podbake.core.files import sha256_of
 
 _NOT_SOURCE = {"__pycache__", "node_modules"}
 _OUTPUT_FOLDERS = {"build", "dist"}

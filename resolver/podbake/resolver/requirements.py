@@ -9,10 +9,10 @@ from urllib.parse import unquote, urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from podbake.resolver.errors import InputError
-from podbake.resolver.files import read_text
+from podbake.core.errors import InputError
+from podbake.core.files import read_text
+from podbake.core.text import redact
 from podbake.resolver.profile import Venv
-from podbake.resolver.redaction import redact
 
 _COMMENT = re.compile(r"(^|\s)#.*")
 _HASH = re.compile(r"\s--hash[=\s]+(\S+)")

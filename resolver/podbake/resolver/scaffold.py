@@ -7,11 +7,11 @@ from pathlib import Path
 
 import tomli_w
 
-from podbake.resolver.errors import InputError
-from podbake.resolver.files import write_atomic
+from podbake.core.errors import InputError
+from podbake.core.files import write_atomic
+from podbake.core.progress import SILENT, Progress
 from podbake.resolver.loader import FILE_NAME
 from podbake.resolver.profile_file import PROFILE_VERSION, profile_schema
-from podbake.resolver.progress import SILENT, Progress
 from podbake.resolver.requirements import Entry, Requirements, read_requirements
 
 _SCHEMA_NAME = "profile.schema.json"

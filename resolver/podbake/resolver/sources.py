@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from podbake.resolver.errors import InputError
-from podbake.resolver.files import read_text, read_toml
+from podbake.core.errors import InputError
+from podbake.core.files import read_text, read_toml
 
 
 @dataclass(frozen=True)

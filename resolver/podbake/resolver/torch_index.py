@@ -8,11 +8,11 @@ from urllib.parse import unquote
 
 from packaging.version import Version
 
+from podbake.core.errors import PodbakeError
+from podbake.core.progress import Progress
+from podbake.core.text import redact
 from podbake.resolver.cuda import TORCH_FAMILY
 from podbake.resolver.download import Downloader
-from podbake.resolver.errors import PodbakeError
-from podbake.resolver.progress import Progress
-from podbake.resolver.redaction import redact
 from podbake.resolver.sources import Sources
 
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"

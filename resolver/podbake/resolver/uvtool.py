@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from uv import find_uv_bin
 
-from podbake.resolver.errors import InputError, PodbakeError
-from podbake.resolver.redaction import redact
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.text import redact
 from podbake.resolver.sources import Sources
 
 if TYPE_CHECKING:  # scripts/setup-venv runs this module before pydantic is installed.

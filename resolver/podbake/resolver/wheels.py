@@ -4,12 +4,12 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from podbake.resolver.cache import Cache, key_of
+from podbake.core.cache import Cache, key_of
+from podbake.core.errors import InputError
+from podbake.core.progress import Progress
 from podbake.resolver.cuda import TORCH_FAMILY, refuse_cuda_build, refuse_wrong_packages
-from podbake.resolver.errors import InputError
 from podbake.resolver.lock import Lock, Pin
 from podbake.resolver.profile import Target, Venv
-from podbake.resolver.progress import Progress
 
 
 @dataclass(frozen=True)

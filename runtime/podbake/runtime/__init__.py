@@ -1,1 +1,3 @@
-"""What runs in a pod. Imports nothing: process 1 and the engine workers start from here."""
+"""What runs in a pod. Imports no library: process 1 starts from here."""
+
+import podbake.core._moved  # noqa: F401

@@ -11,7 +11,7 @@ from typing import Any, Self
 import httpx
 from pydantic import ValidationError
 
-from podbake.resolver.manifest import ImageManifest, parse_manifest
+from podbake.core.manifest import ImageManifest, parse_manifest
 from podbake.runtime import errors
 from podbake.runtime.outcomes import ReadOptions
 from podbake.runtime.results import Document

@@ -1,6 +1,6 @@
 """Runtime errors, each with the HTTP status that the API answers."""
 
-from podbake.resolver.errors import PodbakeError
+from podbake.core.errors import PodbakeError
 
 
 class OcrError(PodbakeError):

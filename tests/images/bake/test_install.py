@@ -12,15 +12,15 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError
+from podbake.core.files import sha256_of
+from podbake.core.progress import SILENT
 from podbake.images.bake import archive
 from podbake.images.bake.plan import Placement
 from podbake.images.bake.wheel_layers import wheel_layers
 from podbake.images.image import digest_of
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import InputError
-from podbake.resolver.files import sha256_of
 from podbake.resolver.profile import Venv
-from podbake.resolver.progress import SILENT
 from podbake.resolver.wheels import Wheel
 from tests.support.profiles import make_wheel, members
 

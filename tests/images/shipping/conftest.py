@@ -3,8 +3,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from podbake.core.cache import Cache
 from podbake.images.registry import exchange
-from podbake.resolver.cache import Cache
 from tests.images.shipping.samples import new_name
 from tests.images.shipping.servers import forward, serving
 from tests.support.registry import log_in, password_auth, registry_server

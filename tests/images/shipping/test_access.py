@@ -7,12 +7,12 @@ import subprocess
 
 import pytest
 
+from podbake.core.errors import InputError
 from podbake.images.daemon import load
 from podbake.images.registry import parse_reference, pull, push
 from podbake.images.registry.credentials import Credentials
 from podbake.images.registry.errors import RegistryError
 from podbake.images.registry.sightings import Sightings
-from podbake.resolver.errors import InputError
 from tests.images.shipping.samples import image_of, new_name, new_tar, new_tars, tars_of
 from tests.images.shipping.servers import (
     REFRESH_TOKEN,

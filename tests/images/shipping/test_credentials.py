@@ -4,8 +4,8 @@ import os
 
 import pytest
 
+from podbake.core.errors import PodbakeError
 from podbake.images.registry.credentials import Credentials, find_credentials
-from podbake.resolver.errors import PodbakeError
 
 LOGIN = {"auth": base64.b64encode("me:hunter2:é".encode()).decode()}
 ME = Credentials("me", "hunter2:é")

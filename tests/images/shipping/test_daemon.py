@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
+from podbake.core.errors import InputError, PodbakeError
 from podbake.images import daemon
-from podbake.resolver.errors import InputError, PodbakeError
 from tests.images.shipping.samples import image_of, new_name, new_tar, new_tars, tars_of
 
 

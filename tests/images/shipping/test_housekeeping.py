@@ -5,13 +5,13 @@ import threading
 import pytest
 
 from benchmarks.build.workspace import Workspace, write_pins
+from podbake.core.cache import key_of
+from podbake.core.errors import InputError
+from podbake.core.progress import Progress
 from podbake.images import housekeeping
 from podbake.images.layout import record_build
 from podbake.images.registry import fetch_layers, pull, push
-from podbake.resolver.cache import key_of
-from podbake.resolver.errors import InputError
 from podbake.resolver.profile import Profile
-from podbake.resolver.progress import Progress
 from tests.images.shipping.samples import image_of, keep_blobs, new_tars, tars_of
 from tests.support import podbake
 

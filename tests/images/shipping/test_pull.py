@@ -3,11 +3,11 @@ import subprocess
 
 import pytest
 
+from podbake.core.errors import InputError, PodbakeError
 from podbake.images.image import INDEX_TYPE, MANIFEST_TYPE, digest_of
 from podbake.images.registry import fetch_layers, parse_reference, pull, push
 from podbake.images.registry.errors import RegistryError
 from podbake.images.registry.repository import Repository
-from podbake.resolver.errors import InputError, PodbakeError
 from tests.images.shipping.samples import image_of, new_tar, new_tars, tars_of
 from tests.images.shipping.servers import Answer, forward
 

@@ -11,13 +11,13 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.progress import Progress
 from podbake.images.image import INDEX_TYPE, digest_of
 from podbake.images.registry import parse_reference, pull, push
 from podbake.images.registry.errors import RegistryError
 from podbake.images.registry.referrers import SBOM_TYPE
 from podbake.images.registry.repository import Repository
-from podbake.resolver.errors import InputError, PodbakeError
-from podbake.resolver.progress import Progress
 from tests.images.shipping.samples import image_of, new_tar, new_tars, tars_of
 from tests.images.shipping.servers import Answer, error_answer, forward
 

@@ -13,13 +13,13 @@ import pytest
 
 from benchmarks.build.wheels import next_version
 from benchmarks.build.workspace import Workspace, write_pins
+from podbake.core.cache import Cache
+from podbake.core.files import sha256_of
+from podbake.core.progress import SILENT
 from podbake.images.contents import read_manifest
 from podbake.images.registry import pull
-from podbake.resolver.cache import Cache
-from podbake.resolver.files import sha256_of
 from podbake.resolver.freshness import require_current
 from podbake.resolver.loader import BUILT_IN, load_profile
-from podbake.resolver.progress import SILENT
 from podbake.resolver.wheels import wheels_of
 from tests.images.shipping.samples import new_name
 from tests.support import CASES, ROOT, podbake

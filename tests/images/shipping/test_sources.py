@@ -1,10 +1,10 @@
 import pytest
 
+from podbake.core.errors import InputError, PodbakeError
 from podbake.images import daemon
 from podbake.images.layout import record_build, write_layout
 from podbake.images.registry import push
 from podbake.images.sources import open_image
-from podbake.resolver.errors import InputError, PodbakeError
 from podbake.resolver.loader import load_profile
 from tests.images.shipping.samples import image_of, keep_blobs, new_name, new_tars, tars_of
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 from podbake.runtime.batch.catalog import Catalog
 from podbake.runtime.batch.crew import Worker
 from podbake.runtime.batch.database import open_database

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from podbake.resolver.manifest import ImageManifest
+from podbake.core.manifest import ImageManifest
 from podbake.runtime.api import engine_routes
 from podbake.runtime.engines import builds, hub
 from podbake.runtime.gpu.cards import Card

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from podbake.resolver.manifest import VenvRecord
+from podbake.core.manifest import VenvRecord
 from podbake.runtime.engines import builds, venvs
 from podbake.runtime.engines.base import PageOptions
 from podbake.runtime.engines.devices import on_gpu

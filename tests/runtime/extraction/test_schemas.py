@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 from podbake.runtime.errors import BadRequest
 from podbake.runtime.extraction import Extractor, schema_option
 from podbake.runtime.extraction.schema import from_json

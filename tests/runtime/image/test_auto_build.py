@@ -4,12 +4,12 @@ import re
 
 import pytest
 
+from podbake.core.cache import Cache
+from podbake.core.progress import SILENT
 from podbake.images import daemon
 from podbake.images.bake import bake
-from podbake.resolver.cache import Cache
 from podbake.resolver.loader import load_profile
 from podbake.resolver.locking import write_missing_lock
-from podbake.resolver.progress import SILENT
 from tests.support.pod import eventually
 from tests.support.profiles import make_wheel
 

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 from podbake.runtime.serving.specs import command_line, offered_specs, spec_for
 from podbake.runtime.settings import Settings, load_settings
 from tests.support.cards import CARD

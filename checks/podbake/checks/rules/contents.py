@@ -9,8 +9,8 @@ from podbake.checks.installed import InstalledVenv, Package
 from podbake.checks.report import Finding, Verdict, counted
 from podbake.checks.rules.pins import same_version
 from podbake.checks.subject import Subject
+from podbake.core.manifest import VENVS_PATH, VenvRecord
 from podbake.images.contents import Entry
-from podbake.resolver.manifest import VENVS_PATH, VenvRecord
 
 # What makes a folder a venv, and what reaches the runtime. No wheel lists these.
 _SKELETON = re.compile(r"/(pyvenv\.cfg|lib64|bin/activate|bin/python[\d.]*)")

@@ -10,7 +10,7 @@ from podbake.checks.installed import InstalledVenv
 from podbake.checks.report import Finding, Verdict, counted
 from podbake.checks.scan.elf import Elf
 from podbake.checks.subject import Subject
-from podbake.resolver.manifest import WheelRecord
+from podbake.core.manifest import WheelRecord
 
 # The container toolkit mounts these from the host.
 _DRIVER = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[\w-]+)\.so(\.[\d.]+)?")

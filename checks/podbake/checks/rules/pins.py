@@ -10,12 +10,12 @@ from packaging.version import InvalidVersion, Version
 
 from podbake.checks.report import Finding, Verdict, counted
 from podbake.checks.subject import Subject
+from podbake.core.errors import PodbakeError
+from podbake.core.manifest import VenvRecord
 from podbake.images.contents import read_files, read_manifest
 from podbake.images.image import Image
-from podbake.resolver.errors import PodbakeError
 from podbake.resolver.freshness import require_current
 from podbake.resolver.lock import Lock, describe_changes, parse_lock
-from podbake.resolver.manifest import VenvRecord
 from podbake.resolver.profile import Profile, Venv
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from podbake.checks.report import Finding, Verdict
 from podbake.checks.subject import Subject
-from podbake.resolver.sizes import format_size
+from podbake.core.text import format_size
 
 _NAMED = 5
 

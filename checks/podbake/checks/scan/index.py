@@ -16,12 +16,12 @@ from podbake.checks.scan.elf import ELF_MAGIC, Elf, read_elf
 from podbake.checks.scan.secrets import SecretSearch
 from podbake.checks.scan.weights import needs_seeking, weights_format
 from podbake.checks.subject import rules_digest
+from podbake.core.cache import Cache, key_of
+from podbake.core.progress import Progress
 from podbake.images import rootfs
 from podbake.images.contents import CHUNK, MAX_DOCUMENT_BYTES, Entry, Readable, read_layer
 from podbake.images.image import Layer
 from podbake.images.layerpool import each_layer
-from podbake.resolver.cache import Cache, key_of
-from podbake.resolver.progress import Progress
 
 _KEPT_WHOLE = re.compile(
     r".*\.dist-info/RECORD|.*/site-packages/torch\w*/version\.py|/etc/ld\.so\.conf(\.d/.*)?"

@@ -10,7 +10,7 @@ import typer
 
 from podbake.cli.batch_report import print_outcome, print_status, watching
 from podbake.cli.console import new_app, print_json
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 from podbake.runtime.batch.options import BatchOptions
 from podbake.runtime.batch.run import run_batch
 from podbake.runtime.batch.status import read_status

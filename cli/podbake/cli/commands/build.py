@@ -8,11 +8,11 @@ import typer
 
 from podbake.cli.console import TerminalProgress, new_app, print_json, print_table
 from podbake.cli.pipeline import Build, BuildRequest, build_image
+from podbake.core.cache import Cache
+from podbake.core.manifest import ImageManifest
+from podbake.core.text import format_size
 from podbake.images.contents import read_manifest
-from podbake.resolver.cache import Cache
 from podbake.resolver.loader import load_profile
-from podbake.resolver.manifest import ImageManifest
-from podbake.resolver.sizes import format_size
 
 app = new_app()
 

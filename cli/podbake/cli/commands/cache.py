@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from podbake.cli.console import TerminalProgress, new_app, print_json, print_table
+from podbake.core.cache import Cache
+from podbake.core.text import format_size
 from podbake.images import housekeeping
 from podbake.images.housekeeping import KINDS, Item
-from podbake.resolver.cache import Cache
-from podbake.resolver.sizes import format_size
 
 app = new_app()
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -21,12 +21,12 @@ from podbake.checks import (
 from podbake.checks.report import REPORT_VERSION
 from podbake.cli.console import TerminalProgress, new_app, print_json
 from podbake.cli.reports import print_report
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.files import write_atomic
 from podbake.images.contents import read_manifest, verify_blob
 from podbake.images.image import Image
 from podbake.images.layout import last_built
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import InputError, PodbakeError
-from podbake.resolver.files import write_atomic
 from podbake.resolver.loader import load_profile, local_profiles
 from podbake.resolver.profile import Profile
 

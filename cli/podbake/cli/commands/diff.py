@@ -8,10 +8,10 @@ import typer
 
 from podbake.cli.console import new_app, print_json, print_table
 from podbake.cli.holdings import JSON_VERSION, SOURCE_HELP, AsJson, holdings_of
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError
+from podbake.core.text import format_size
 from podbake.images.explain.diff import Change, Difference, diff
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import InputError
-from podbake.resolver.sizes import format_size
 
 app = new_app()
 _HEADER = ("venv", "package", "old", "new", "size")

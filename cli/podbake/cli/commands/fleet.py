@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from podbake.cli.console import TerminalProgress, new_app, print_json, print_table
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 
 app = new_app()
 app.info.help = "Keep a warm floor of pods behind one address."

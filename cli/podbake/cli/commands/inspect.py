@@ -9,12 +9,12 @@ import typer
 
 from podbake.cli.console import TerminalProgress, new_app, print_json, print_table
 from podbake.cli.holdings import JSON_VERSION, AsJson, Source
+from podbake.core.cache import Cache
+from podbake.core.files import write_atomic
+from podbake.core.text import format_size
 from podbake.images.explain.overview import Overview, overview
 from podbake.images.explain.page import page
 from podbake.images.sources import open_image
-from podbake.resolver.cache import Cache
-from podbake.resolver.files import write_atomic
-from podbake.resolver.sizes import format_size
 
 app = new_app()
 

@@ -9,10 +9,10 @@ import typer
 from packaging.utils import canonicalize_name
 
 from podbake.cli.console import TerminalProgress, new_app, print_json
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError
 from podbake.images.base.pinned import lock_base, locked_digest
-from podbake.resolver.cache import Cache
 from podbake.resolver.cuda import refuse_wrong_packages
-from podbake.resolver.errors import InputError
 from podbake.resolver.freshness import relock_hint, require_current
 from podbake.resolver.loader import is_read_only, load_profile, local_profiles
 from podbake.resolver.lock import read_lock

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from podbake.cli.console import new_app, print_json
-from podbake.resolver.errors import InputError, PodbakeError
+from podbake.core.errors import InputError, PodbakeError
 
 if TYPE_CHECKING:
     from podbake.runtime.outcomes import ReadOptions

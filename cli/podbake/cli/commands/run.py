@@ -8,14 +8,14 @@ from typing import Annotated
 import typer
 
 from podbake.cli.console import TerminalProgress, new_app
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.manifest import DATA_PATH
 from podbake.images import daemon
 from podbake.images.container import RunOptions, run_container
 from podbake.images.layout import default_tag, last_built
 from podbake.images.sandbox import Mount, run_attached
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import InputError, PodbakeError
 from podbake.resolver.loader import load_profile
-from podbake.resolver.manifest import DATA_PATH
 
 app = new_app()
 

@@ -8,10 +8,10 @@ import typer
 
 from podbake.cli.console import new_app, print_json
 from podbake.cli.holdings import Source
+from podbake.core.cache import Cache
+from podbake.core.files import write_atomic
 from podbake.images.explain.sbom import sbom
 from podbake.images.sources import open_image
-from podbake.resolver.cache import Cache
-from podbake.resolver.files import write_atomic
 
 app = new_app()
 

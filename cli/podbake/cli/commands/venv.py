@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from podbake.cli.console import TerminalProgress, new_app
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import InputError
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError
+from podbake.core.manifest import DATA_PATH, own_manifest
 from podbake.resolver.hostvenv import build_profile_venv, build_venv, find_lock, home_venv
 from podbake.resolver.loader import load_profile
-from podbake.resolver.manifest import DATA_PATH, own_manifest
 from podbake.resolver.profile_file import did_you_mean
 
 app = new_app()

@@ -8,12 +8,12 @@ import typer
 
 from podbake.cli.console import new_app, print_json
 from podbake.cli.holdings import JSON_VERSION, SOURCE_HELP, AsJson, holdings_of
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.text import format_size
 from podbake.images.explain.holdings import Holdings
 from podbake.images.explain.why import Reason, why
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import InputError, PodbakeError
 from podbake.resolver.loader import local_profiles
-from podbake.resolver.sizes import format_size
 
 app = new_app()
 

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, FastAPI, HTTPException, Path, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from podbake.core.manifest import ImageManifest
 from podbake.fleet.gateway.reader import FleetReader
 from podbake.fleet.state import Lease
 from podbake.fleet.status import report
 from podbake.fleet.store import Store
-from podbake.resolver.manifest import ImageManifest
 from podbake.runtime.api import create_app
 from podbake.runtime.api.engine_routes import Readiness
 from podbake.runtime.api.service import TheService

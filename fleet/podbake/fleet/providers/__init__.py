@@ -2,9 +2,9 @@
 
 import importlib
 
+from podbake.core.errors import InputError
 from podbake.fleet.providers.base import Provider
 from podbake.fleet.spec import FleetSpec
-from podbake.resolver.errors import InputError
 
 _PROVIDERS = {
     "docker": "DockerProvider",

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from podbake.resolver.errors import PodbakeError
-from podbake.resolver.manifest import ImageManifest
-from podbake.resolver.progress import Progress
+from podbake.core.errors import PodbakeError
+from podbake.core.manifest import ImageManifest
+from podbake.core.progress import Progress
 
 POD_PORT = 8000
 # No call to a provider outlasts this, its own retries included.

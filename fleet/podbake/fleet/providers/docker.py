@@ -19,6 +19,9 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.types import DeviceRequest
 from urllib3.exceptions import HTTPError
 
+from podbake.core.errors import InputError
+from podbake.core.manifest import MANIFEST_PATH, ImageManifest, parse_manifest
+from podbake.core.progress import Progress
 from podbake.fleet.providers.base import (
     CALL_SECONDS,
     POD_PORT,
@@ -28,9 +31,6 @@ from podbake.fleet.providers.base import (
     Rented,
 )
 from podbake.fleet.spec import FleetSpec
-from podbake.resolver.errors import InputError
-from podbake.resolver.manifest import MANIFEST_PATH, ImageManifest, parse_manifest
-from podbake.resolver.progress import Progress
 
 _PORT_LABEL = "podbake.fleet.port"
 _GPU_LABEL = "podbake.fleet.gpu"

@@ -9,6 +9,10 @@ from urllib.parse import quote
 
 import httpx
 
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError
+from podbake.core.manifest import ImageManifest
+from podbake.core.progress import Progress
 from podbake.fleet.providers.base import (
     CALL_SECONDS,
     POD_PORT,
@@ -20,10 +24,6 @@ from podbake.fleet.providers.base import (
 from podbake.fleet.spec import FleetSpec
 from podbake.images.contents import read_manifest
 from podbake.images.registry import parse_reference, pull
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import InputError
-from podbake.resolver.manifest import ImageManifest
-from podbake.resolver.progress import Progress
 
 API_URL = "https://api.runpod.io"
 POD_URL = f"https://{{id}}-{POD_PORT}.proxy.runpod.net"

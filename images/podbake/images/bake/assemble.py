@@ -2,22 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 
+from podbake.core.cache import Cache, key_of
+from podbake.core.errors import InputError
+from podbake.core.manifest import ImageManifest, VenvRecord, WheelRecord
+from podbake.core.progress import SILENT, Progress
+from podbake.core.version import __version__
 from podbake.images.bake.config import describe_image
 from podbake.images.bake.plan import MAX_LAYERS, LayerPlan, Placement, plan_layers, stage_budget
 from podbake.images.bake.top import top_layer, unbaked_lock_path
 from podbake.images.bake.wheel_layers import BakedWheel, wheel_layers
 from podbake.images.base import BaseImage, base_image
 from podbake.images.image import Image
-from podbake.resolver.cache import Cache, key_of
 from podbake.resolver.closure import dependents, requested
 from podbake.resolver.cuda import refuse_wrong_packages
-from podbake.resolver.errors import InputError
 from podbake.resolver.freshness import require_current
 from podbake.resolver.lock import Lock
-from podbake.resolver.manifest import ImageManifest, VenvRecord, WheelRecord
 from podbake.resolver.profile import Profile, Venv
-from podbake.resolver.progress import SILENT, Progress
-from podbake.resolver.version import __version__
 from podbake.resolver.wheels import Wheel, wheels_of
 
 _LAYERS_ON_TOP = 2  # copied files, and the top layer

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
+from podbake.core.cache import Cache, key_of
+from podbake.core.errors import PodbakeError
+from podbake.core.files import sha256_of
 from podbake.images.base import Interpreter
-from podbake.resolver.cache import Cache, key_of
-from podbake.resolver.errors import PodbakeError
-from podbake.resolver.files import sha256_of
 
 # Compiling takes a hundred times a file's size in memory, and files this large are data.
 MAX_SOURCE_BYTES = 2 << 20

@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from podbake.core.manifest import DATA_PATH
+from podbake.core.version import __version__
 from podbake.images.base import BaseImage
 from podbake.images.image import CONFIG_TYPE, MANIFEST_TYPE, Image, Layer, digest_of
-from podbake.resolver.manifest import DATA_PATH
 from podbake.resolver.profile import Profile
-from podbake.resolver.version import __version__
 
 DEFAULT_USER = "10001:10001"
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

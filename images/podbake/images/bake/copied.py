@@ -5,13 +5,13 @@ import posixpath
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from podbake.core.cache import Cache, key_of
+from podbake.core.errors import InputError
+from podbake.core.files import sha256_of
 from podbake.images.bake.archive import unsafe_path
 from podbake.images.base import BaseImage
 from podbake.images.image import Layer
 from podbake.images.writer import LAYER_FORMAT, LayerWriter, StoredLayer, new_layer
-from podbake.resolver.cache import Cache, key_of
-from podbake.resolver.errors import InputError
-from podbake.resolver.files import sha256_of
 from podbake.resolver.profile import Profile
 
 _RESERVED = "/opt/podbake/"

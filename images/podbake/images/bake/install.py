@@ -14,12 +14,12 @@ from zipfile import ZIP_DEFLATED, ZipInfo
 from installer.scripts import Script
 from installer.utils import parse_entrypoints
 
+from podbake.core.cache import Cache
+from podbake.core.text import glob_pattern
 from podbake.images.bake.archive import MAX_READ_BYTES, WheelArchive
 from podbake.images.bake.bytecode import bytecode, cache_path, deserves_bytecode
 from podbake.images.base import Interpreter
 from podbake.images.writer import FOLDER, LayerWriter
-from podbake.resolver.cache import Cache
-from podbake.resolver.globs import glob_pattern
 from podbake.resolver.profile import Venv
 
 # Smaller files compress better together than each did alone.

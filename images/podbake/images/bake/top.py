@@ -6,22 +6,22 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from podbake.images.bake.bytecode import bytecode, cache_path
-from podbake.images.base import BaseImage
-from podbake.images.image import Layer
-from podbake.images.writer import LAYER_FORMAT, LayerWriter, StoredLayer, new_layer
-from podbake.resolver.cache import Cache, key_of
-from podbake.resolver.lock import Lock
-from podbake.resolver.manifest import (
+from podbake.core.cache import Cache, key_of
+from podbake.core.manifest import (
     DATA_PATH,
     LOCKS_PATH,
     MANIFEST_PATH,
     RUNTIME_PATH,
     ImageManifest,
 )
+from podbake.images.bake.bytecode import bytecode, cache_path
+from podbake.images.base import BaseImage
+from podbake.images.image import Layer
+from podbake.images.writer import LAYER_FORMAT, LayerWriter, StoredLayer, new_layer
+from podbake.resolver.lock import Lock
 from podbake.resolver.profile import Profile, Venv
 
-_RUNTIME_PARTS = ("cli", "resolver", "runtime")
+_RUNTIME_PARTS = ("cli", "core", "resolver", "runtime")
 # Every push carries this layer, so only the server, whose start is timed, gets bytecode.
 _SOURCE_ONLY = ("podbake/cli/", "podbake/runtime/batch/", "podbake/runtime/workers/")
 _ACTIVATE = 'export VIRTUAL_ENV="{path}"\nexport PATH="{path}/bin:$PATH"\nhash -r 2>/dev/null\n'

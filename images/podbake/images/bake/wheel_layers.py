@@ -11,15 +11,15 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from podbake.core.cache import Cache, key_of
+from podbake.core.errors import InputError
+from podbake.core.progress import Progress
+from podbake.core.text import glob_pattern
 from podbake.images.bake.plan import LayerPlan
 from podbake.images.base import Interpreter
 from podbake.images.image import Layer
 from podbake.images.writer import LAYER_FORMAT, StoredLayer, new_layer
-from podbake.resolver.cache import Cache, key_of
-from podbake.resolver.errors import InputError
-from podbake.resolver.globs import glob_pattern
 from podbake.resolver.profile import Venv
-from podbake.resolver.progress import Progress
 from podbake.resolver.wheels import Wheel
 
 # Each thread holds a batch of sources; more of them would pass 400 MB.

@@ -6,12 +6,12 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
+from podbake.core.cache import Cache, key_of
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.progress import Progress
+from podbake.core.text import redact
 from podbake.images.image import Layer
 from podbake.images.writer import MTIME, StoredLayer, new_layer
-from podbake.resolver.cache import Cache, key_of
-from podbake.resolver.errors import InputError, PodbakeError
-from podbake.resolver.progress import Progress
-from podbake.resolver.redaction import redact
 
 _ALWAYS = ("ca-certificates", "python3")
 _PATH_RULES = (

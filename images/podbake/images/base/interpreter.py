@@ -9,9 +9,9 @@ from pathlib import Path
 from threading import Lock
 from typing import IO
 
+from podbake.core.cache import Cache
+from podbake.core.errors import PodbakeError
 from podbake.images.image import Layer
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import PodbakeError
 
 _UNPACKING = Lock()
 

@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
+from podbake.core.cache import Cache, key_of
+from podbake.core.errors import InputError
+from podbake.core.files import read_toml, write_atomic
+from podbake.core.progress import Progress
 from podbake.images.image import Image
-from podbake.resolver.cache import Cache, key_of
-from podbake.resolver.errors import InputError
-from podbake.resolver.files import read_toml, write_atomic
 from podbake.resolver.profile import Base
-from podbake.resolver.progress import Progress
 
 BASE_LOCK_VERSION = 1
 

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from podbake.core.cache import Cache, key_of
+from podbake.core.errors import InputError
+from podbake.core.manifest import BaseRecord
+from podbake.core.progress import Progress
 from podbake.images.base.debian import debian_layer
 from podbake.images.base.interpreter import Interpreter
 from podbake.images.base.pinned import lock_base, pull_base
 from podbake.images.image import CONTENT_ANNOTATION, LAYER_TYPE, Layer
-from podbake.resolver.cache import Cache, key_of
-from podbake.resolver.errors import InputError
-from podbake.resolver.manifest import BaseRecord
 from podbake.resolver.profile import Profile, Target
-from podbake.resolver.progress import Progress
 
 if TYPE_CHECKING:
     from podbake.images.tree import Tree

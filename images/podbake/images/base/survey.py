@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError
 from podbake.images.base.interpreter import Interpreter
 from podbake.images.contents import read_layer
 from podbake.images.image import Layer
 from podbake.images.rootfs import rootfs
 from podbake.images.tree import Tree
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import InputError
 
 _LOADER = "/lib64/ld-linux-x86-64.so.2"
 _LIBRARY_FOLDERS = ("/usr/local/lib", "/usr/lib/x86_64-linux-gnu", "/lib/x86_64-linux-gnu")

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from podbake.core.cache import Cache, key_of
 from podbake.images.contents import CHUNK, read_layer
 from podbake.images.image import Layer
-from podbake.resolver.cache import Cache, key_of
 
 _FORMAT = 1
 _DOCS = re.compile(r"/usr/share/doc/([^/]+)(/copyright)?")

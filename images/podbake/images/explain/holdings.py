@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from podbake.core.manifest import ImageManifest, VenvRecord
 from podbake.images.contents import read_files, read_manifest
 from podbake.images.image import Image
 from podbake.resolver.freshness import require_current
 from podbake.resolver.lock import Lock, parse_lock
-from podbake.resolver.manifest import ImageManifest, VenvRecord
 from podbake.resolver.profile import Profile
 from podbake.resolver.requirements import requirements_of
 

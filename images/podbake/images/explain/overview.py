@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from podbake.core.manifest import ImageManifest
 from podbake.images.contents import read_manifest
 from podbake.images.explain.chains import chain_to
 from podbake.images.explain.holdings import held_in
 from podbake.images.image import CONTENT_ANNOTATION, Image
-from podbake.resolver.manifest import ImageManifest
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
+from podbake.core.text import format_size
 from podbake.images.explain.overview import Overview, PackageSummary
 from podbake.images.explain.treemap import Box, treemap
-from podbake.resolver.sizes import format_size
 
 _MAP = Box(0, 0, 1200, 620)
 _HUES = (212, 152, 28, 280, 352, 186, 56, 100)

@@ -11,11 +11,11 @@ from urllib.parse import quote
 
 from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 
+from podbake.core.cache import Cache
+from podbake.core.manifest import BaseRecord, VenvRecord, WheelRecord
 from podbake.images.contents import read_manifest
 from podbake.images.explain.debian import debian_licences
 from podbake.images.image import Image
-from podbake.resolver.cache import Cache
-from podbake.resolver.manifest import BaseRecord, VenvRecord, WheelRecord
 
 Component = dict[str, Any]
 

@@ -3,8 +3,8 @@
 import ssl
 from pathlib import Path
 
+from podbake.core.errors import InputError
 from podbake.images.registry.credentials import config_folder
-from podbake.resolver.errors import InputError
 
 
 def certificate_folders(registry: str) -> list[Path]:

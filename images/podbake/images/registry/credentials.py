@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.files import read_text
 from podbake.images.registry.reference import DOCKER_HUB, canonical_registry
-from podbake.resolver.errors import InputError, PodbakeError
-from podbake.resolver.files import read_text
 
 _HUB_KEY = "https://index.docker.io/v1/"
 

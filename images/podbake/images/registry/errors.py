@@ -1,6 +1,6 @@
 """What can go wrong with a registry."""
 
-from podbake.resolver.errors import PodbakeError
+from podbake.core.errors import PodbakeError
 
 
 class RegistryError(PodbakeError):

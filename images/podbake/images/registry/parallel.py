@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TypeVar
 
-from podbake.resolver.progress import Advance
+from podbake.core.progress import Advance
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -5,6 +5,10 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError
+from podbake.core.progress import SILENT, Advance, Progress
+from podbake.core.text import format_size
 from podbake.images.image import Image, checked_digest, image_from_blobs
 from podbake.images.registry.errors import Interrupted, RegistryError
 from podbake.images.registry.exchange import retrying
@@ -12,10 +16,6 @@ from podbake.images.registry.parallel import CHUNK, HighWater, in_parallel
 from podbake.images.registry.reference import Reference, parse_reference
 from podbake.images.registry.repository import MANIFEST_LIMIT, Repository
 from podbake.images.registry.sightings import Sightings
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import InputError
-from podbake.resolver.progress import SILENT, Advance, Progress
-from podbake.resolver.sizes import format_size
 
 PLATFORM = "linux/amd64"
 CONFIG_LIMIT = 16 << 20

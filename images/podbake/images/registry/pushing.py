@@ -4,6 +4,9 @@ import json
 from collections.abc import Set
 from dataclasses import dataclass
 
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError
+from podbake.core.progress import SILENT, Advance, Progress
 from podbake.images.image import Image, Layer
 from podbake.images.registry.errors import Interrupted, RegistryError
 from podbake.images.registry.parallel import in_parallel
@@ -12,9 +15,6 @@ from podbake.images.registry.referrers import attach_sbom
 from podbake.images.registry.repository import Repository
 from podbake.images.registry.sightings import Sightings
 from podbake.images.registry.uploading import Blob, Outcome, send_blob
-from podbake.resolver.cache import Cache
-from podbake.resolver.errors import InputError
-from podbake.resolver.progress import SILENT, Advance, Progress
 
 _MISSING_BLOB = {"BLOB_UNKNOWN", "MANIFEST_BLOB_UNKNOWN"}
 

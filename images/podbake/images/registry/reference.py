@@ -4,8 +4,8 @@ import ipaddress
 import re
 from dataclasses import dataclass, replace
 
+from podbake.core.errors import InputError
 from podbake.images.image import checked_digest
-from podbake.resolver.errors import InputError
 
 DOCKER_HUB = "docker.io"
 _HUB_ALIASES = (DOCKER_HUB, "index.docker.io", "registry-1.docker.io")

@@ -1,8 +1,8 @@
 """The image last pushed to or pulled from each repository: a hint, never taken on trust."""
 
+from podbake.core.cache import Cache, key_of
 from podbake.images.image import Image
 from podbake.images.registry.reference import Reference
-from podbake.resolver.cache import Cache, key_of
 
 RECORDS = "registries"
 _FORMAT = 1

@@ -15,10 +15,10 @@ from contextlib import contextmanager
 from typing import NamedTuple, Self
 from urllib.parse import quote, unquote, urlsplit
 
+from podbake.core.version import __version__
 from podbake.images.registry.certificates import certificate_folders, tls_context
 from podbake.images.registry.errors import Interrupted, RegistryError
 from podbake.images.registry.reference import is_loopback
-from podbake.resolver.version import __version__
 
 _CONNECT_TIMEOUT = 30
 # A registry may take minutes to commit a blob of several gigabytes.

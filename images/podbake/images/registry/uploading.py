@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import BinaryIO
 
+from podbake.core.errors import PodbakeError
+from podbake.core.progress import Advance
 from podbake.images.image import digest_of
 from podbake.images.registry.errors import Interrupted, RegistryError
 from podbake.images.registry.exchange import location_of, retrying, with_query
 from podbake.images.registry.parallel import CHUNK, HighWater
 from podbake.images.registry.repository import Repository
-from podbake.resolver.errors import PodbakeError
-from podbake.resolver.progress import Advance
 
 # Up to this size a blob goes with the closing request, and is not worth resuming.
 SMALL_BLOB = 1 << 20

@@ -12,8 +12,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException
 
-from podbake.resolver.errors import PodbakeError
-from podbake.resolver.version import __version__
+from podbake.core.errors import PodbakeError
+from podbake.core.version import __version__
 from podbake.runtime.api import chat, engine_routes, ocr_routes, settings_routes, status_routes
 from podbake.runtime.api.docs import docs_page
 from podbake.runtime.api.guard import Guard, error_response, needs_token

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Response
 from pydantic import BaseModel, Field
 
-from podbake.resolver.manifest import ImageManifest, own_manifest
+from podbake.core.manifest import ImageManifest, own_manifest
 from podbake.runtime.api.service import MIB, Service, TheService
 from podbake.runtime.api.shapes import problems
 from podbake.runtime.engines.hub import Engines

@@ -5,7 +5,7 @@ import socket
 import ssl
 from pathlib import Path
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 from podbake.runtime.pages import as_file
 from podbake.runtime.settings import Settings
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from podbake.resolver.version import __version__
+from podbake.core.version import __version__
 from podbake.runtime.api.service import TheService
 from podbake.runtime.boot.phases import phases, uptime
 

@@ -17,8 +17,8 @@ from urllib.parse import urlsplit
 
 import ray
 
-from podbake.resolver.errors import InputError, PodbakeError
-from podbake.resolver.version import __version__
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.version import __version__
 from podbake.runtime.batch import messages
 from podbake.runtime.batch.local import local_life
 from podbake.runtime.batch.messages import Brief, Emit, Event, Finished, Lost, Task

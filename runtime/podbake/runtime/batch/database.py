@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 
 FORMAT = 1
 

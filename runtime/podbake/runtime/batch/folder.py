@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 from podbake.runtime.batch.catalog import Catalog, Source
 from podbake.runtime.batch.folder import OutputFolder
 from podbake.runtime.batch.publish import remove_outputs

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from podbake.resolver.errors import PodbakeError
+from podbake.core.errors import PodbakeError
 from podbake.runtime.batch.readings import Reading
 from podbake.runtime.errors import OcrError
 from podbake.runtime.results import Document

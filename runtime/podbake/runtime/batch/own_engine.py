@@ -9,7 +9,7 @@ from typing import Any
 
 from PIL import Image
 
-from podbake.resolver.version import __version__
+from podbake.core.version import __version__
 from podbake.runtime.batch.execute import to_reading
 from podbake.runtime.batch.messages import Ready, Recipe
 from podbake.runtime.batch.readings import Reading

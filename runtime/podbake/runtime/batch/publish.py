@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from podbake.resolver.files import write_atomic
+from podbake.core.files import write_atomic
 from podbake.runtime.batch.catalog import Source
 from podbake.runtime.batch.folder import OutputFolder
 from podbake.runtime.batch.markdown import describe_pages, join_pages, shard_name

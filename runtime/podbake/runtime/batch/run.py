@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict
 
-from podbake.resolver.errors import InputError, PodbakeError
+from podbake.core.errors import InputError, PodbakeError
 from podbake.runtime.batch import staffing, telemetry
 from podbake.runtime.batch.catalog import Catalog
 from podbake.runtime.batch.crew import Worker

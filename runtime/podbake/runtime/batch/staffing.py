@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 from podbake.runtime.batch.crew import Worker
 from podbake.runtime.batch.local import local_life
 from podbake.runtime.batch.messages import Brief, Life

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 from podbake.runtime.batch.database import get_fact, open_database
 from podbake.runtime.batch.folder import OutputFolder
 from podbake.runtime.batch.scan import printable

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from podbake.resolver.files import atomic_file
+from podbake.core.files import atomic_file
 from podbake.runtime.batch.crew import Worker, timestamp
 from podbake.runtime.batch.metrics import FORMAT
 from podbake.runtime.batch.status import Status, failures

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from podbake.resolver.errors import InputError, PodbakeError
+from podbake.core.errors import InputError, PodbakeError
 from podbake.runtime.batch import messages
 from podbake.runtime.batch.crew import Worker
 from podbake.runtime.batch.desk import Desk

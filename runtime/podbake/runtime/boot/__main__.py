@@ -22,7 +22,7 @@ def _run(command: list[str]) -> int:
 def _serve() -> int:
     import asyncio
 
-    from podbake.resolver.errors import PodbakeError
+    from podbake.core.errors import PodbakeError
     from podbake.runtime.api import create_app, serve
     from podbake.runtime.settings import SettingsStore
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from podbake.resolver.sizes import format_size
+from podbake.core.text import format_size
 from podbake.runtime.doctor.findings import Finding, lacking
 from podbake.runtime.doctor.venvs import examine_venv
 from podbake.runtime.doctor.weights import examine_weights

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from podbake.core.manifest import own_manifest
 from podbake.resolver.hostvenv import find_lock
-from podbake.resolver.manifest import own_manifest
 from podbake.runtime.engines.venvs import configured_venv, data_venv, find_venv, usual_places
 from podbake.runtime.errors import BadRequest, Unavailable
 from podbake.runtime.processes import describe_exit, start_child

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Literal
 
 from packaging.utils import canonicalize_name
 
+from podbake.core.manifest import VENVS_PATH, own_manifest
 from podbake.resolver.hostvenv import built_from
-from podbake.resolver.manifest import VENVS_PATH, own_manifest
 
 if TYPE_CHECKING:
     from podbake.runtime.settings import Settings

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from podbake.resolver.files import read_text
+from podbake.core.files import read_text
 from podbake.runtime.errors import BadRequest, TooLarge
 from podbake.runtime.extraction.json_values import parse_json
 from podbake.runtime.extraction.subschemas import JsonSchema

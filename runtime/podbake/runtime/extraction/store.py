@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from podbake.resolver.errors import InputError
-from podbake.resolver.files import read_text, write_atomic
+from podbake.core.errors import InputError
+from podbake.core.files import read_text, write_atomic
 from podbake.runtime.errors import BadRequest, OcrError
 from podbake.runtime.extraction.schema import (
     AUTO_NAMES,

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from podbake.resolver.sizes import format_size
+from podbake.core.text import format_size
 from podbake.runtime.errors import TimedOut, Unavailable
 from podbake.runtime.gpu.cards import Card, own_card
 from podbake.runtime.settings.models import GpuSettings

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from podbake.resolver.manifest import LOCKS_PATH
+from podbake.core.manifest import LOCKS_PATH
 from podbake.runtime.results import DetectMode
 
 _Folded = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from podbake.resolver.errors import InputError
-from podbake.resolver.files import read_text, read_toml, write_atomic
+from podbake.core.errors import InputError
+from podbake.core.files import read_text, read_toml, write_atomic
 from podbake.runtime.engines.registry import kind_in
 from podbake.runtime.errors import BadRequest
 from podbake.runtime.settings import keys

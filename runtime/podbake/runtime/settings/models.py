@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 from podbake.runtime.settings.engines import AUTO_BUILD, ships_lock
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from podbake.resolver.manifest import VENVS_PATH
+from podbake.core.manifest import VENVS_PATH
 from podbake.runtime.outcomes import LANG_PATTERN, MAX_DPI, MIN_DPI
 from podbake.runtime.settings import engines, extraction, models
 

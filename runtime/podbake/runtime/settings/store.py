@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 from podbake.runtime.errors import BadRequest, OcrError
 from podbake.runtime.settings import keys
 from podbake.runtime.settings.loading import load_settings, read_saved, write_saved

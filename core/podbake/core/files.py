@@ -1,16 +1,17 @@
-"""Reading text as people save it, and writing files whole or not at all."""
+"""Reading text as people save it, writing files whole or not at all, hashing and locking."""
 
 import codecs
+import fcntl
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import tomli
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 _MARKS = (
@@ -20,19 +21,25 @@ _MARKS = (
 
 
 def read_text(path: Path) -> str:
-    """The file's text with Unix line ends: UTF-8, or what its byte order mark says."""
     try:
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}", "Check the path.") from error
+    return decode_text(content, str(path))
+
+
+def decode_text(content: bytes, origin: str) -> str:
+    """Text with Unix line ends: UTF-8, or what its byte order mark says."""
     encoding = next((name for marks, name in _MARKS if content.startswith(marks)), "utf-8-sig")
     try:
         text = content.decode(encoding)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}:{line}: not UTF-8 text", "Save the file as UTF-8.") from error
+        raise InputError(f"{origin}:{line}: not UTF-8 text", "Save the file as UTF-8.") from error
     if "\0" in text:
-        raise InputError(f"{path}: not UTF-8 text (it holds NUL bytes)", "Save the file as UTF-8.")
+        raise InputError(
+            f"{origin}: not UTF-8 text (it holds NUL bytes)", "Save the file as UTF-8."
+        )
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -71,11 +78,41 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def copy_hashed(source: Path, target: Path) -> str:
-    """Copy a file and return the sha256 of what was copied."""
+def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: stream.read(1 << 20), b"")
+
+
+def write_hashed(
+    chunks: Iterable[bytes], output: IO[bytes], advance: Callable[[int], None] | None = None
+) -> str:
+    """Write the chunks, telling `advance` each one's size. Gives their sha256."""
     digest = hashlib.sha256()
-    with source.open("rb") as reader, target.open("wb") as writer:
-        while chunk := reader.read(1 << 20):
-            digest.update(chunk)
-            writer.write(chunk)
+    for chunk in chunks:
+        digest.update(chunk)
+        output.write(chunk)
+        if advance:
+            advance(len(chunk))
     return digest.hexdigest()
+
+
+def copy_hashed(source: Path, target: Path) -> str:
+    with source.open("rb") as reader, target.open("wb") as writer:
+        return write_hashed(chunks_of(reader), writer)
+
+
+@contextmanager
+def file_lock(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
+    """Lock a folder, or a file that is made if need be. Yields False if it would have to wait."""
+    # NFS grants an exclusive lock only on a file that is open for writing.
+    reading = path.is_dir() or (shared and path.exists())
+    descriptor = os.open(path, os.O_RDONLY if reading else os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        try:
+            kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+            fcntl.flock(descriptor, kind | (0 if wait else fcntl.LOCK_NB))
+            held = True
+        except BlockingIOError:
+            held = False
+        yield held
+    finally:
+        os.close(descriptor)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from podbake.resolver.errors import InputError
+from podbake.core.errors import InputError
 
 MANIFEST_VERSION = 1
 MANIFEST_PATH = "/opt/podbake/manifest.json"

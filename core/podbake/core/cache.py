@@ -1,18 +1,17 @@
 """The build cache: verified blobs by digest, and small records that point to them."""
 
-import fcntl
 import hashlib
 import json
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from podbake.resolver.files import write_atomic
+from podbake.core.files import file_lock, sha256_of, write_atomic
 
 
 def key_of(*parts: object) -> str:
@@ -45,8 +44,7 @@ class Cache:
             stamp = _stamp(path)
             if self.recall("stamps", path.name) == stamp:
                 return True
-            with path.open("rb") as stream:
-                sound = hashlib.file_digest(stream, "sha256").hexdigest() == path.name
+            sound = sha256_of(path) == path.name
         except FileNotFoundError:
             return False
         if sound:
@@ -90,14 +88,16 @@ class Cache:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    @contextmanager
-    def lock(self, name: str, *, shared: bool = False) -> Iterator[None]:
-        """Wait for a named lock. Users of the cache share "use"; pruning takes it alone."""
+    def lock(
+        self, name: str, *, shared: bool = False, wait: bool = True
+    ) -> AbstractContextManager[bool]:
         with suppress(FileExistsError):
             (self.root / "locks").mkdir(parents=True)
-        with (self.root / "locks" / name).open("a") as stream:
-            fcntl.flock(stream, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
-            yield
+        return file_lock(self.root / "locks" / name, shared=shared, wait=wait)
+
+    def in_use(self) -> AbstractContextManager[bool]:
+        """Keeps pruning away, which takes the same lock alone."""
+        return self.lock("use", shared=True)
 
 
 def _seal(key: str, body: bytes) -> bytes:

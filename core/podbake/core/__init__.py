@@ -1,0 +1,1 @@
+"""What every part needs: errors, files, text, progress, the cache, the platform and SQLite."""

@@ -1,0 +1,1 @@
+"""The Python API: lock, build, check and run a profile."""
