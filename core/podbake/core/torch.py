@@ -3,6 +3,7 @@
 import re
 
 TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
+_OFF = ("None", "False")
 _SETTING = re.compile(r"^(cuda|hip)(?:_version)?\b[^=\n]*= *(.*?)\s*(?:#.*)?$", re.MULTILINE)
 _LOCAL_TAG = re.compile(r"^(__version__)\s*= *(.*\+(?:cu|rocm)\d.*?)\s*$", re.MULTILINE)
 
@@ -13,11 +14,9 @@ def states_build(source: str) -> bool:
 
 
 def gpu_settings(source: str) -> list[str]:
-    """The lines, as `cuda = '13.0'`, that make this a GPU build. None in a CPU build."""
+    """The lines, as `cuda = '13.0'`, that make this a GPU build. A CPU build has none."""
     found = _SETTING.findall(source) + _LOCAL_TAG.findall(source)
-    return [
-        f"{key} = {value}" for key, value in found if value.strip("'\"") not in ("None", "False")
-    ]
+    return [f"{key} = {value}" for key, value in found if value.strip("'\"") not in _OFF]
 
 
 def cuda_version(source: str) -> tuple[int, int] | None:

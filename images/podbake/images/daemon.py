@@ -61,20 +61,26 @@ def connect() -> "DockerClient | None":
 
 
 @contextmanager
-def _engine() -> Iterator["DockerClient"]:
+def explained(kind: type[PodbakeError] = PodbakeError) -> Iterator[None]:
+    """Turns the SDK's errors into what the engine said."""
     from docker.errors import DockerException
+    from requests import RequestException
     from urllib3.exceptions import HTTPError
 
-    client = connect()
-    if client is None:
+    try:
+        yield
+    except (DockerException, HTTPError, RequestException) as error:
+        raise kind(f"Docker: {getattr(error, 'explanation', None) or error}") from error
+
+
+@contextmanager
+def _engine() -> Iterator["DockerClient"]:
+    if (client := connect()) is None:
         raise PodbakeError(
             "no Docker engine answers", "Start Docker, or set DOCKER_HOST to one that runs."
         )
-    try:
-        with closing(client):
-            yield client
-    except (DockerException, HTTPError) as error:
-        raise PodbakeError(f"Docker: {getattr(error, 'explanation', None) or error}") from error
+    with explained(), closing(client):
+        yield client
 
 
 def load(image: Image, tag: str, progress: Progress = SILENT) -> LoadReport:

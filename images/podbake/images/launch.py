@@ -1,0 +1,78 @@
+"""What a command in an image is given and gives back, in the sandbox and in Docker alike."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from podbake.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: str
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int | None  # None: it ran out of time
+    output: str  # the end of stdout and stderr together
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    command: Sequence[str]
+    env: Mapping[str, str]
+    mounts: Sequence[Mount]
+    port: int | None  # published on loopback
+    gpus: bool = False
+
+    @property
+    def on_host_network(self) -> dict[str, str]:
+        """The environment that keeps a pod on loopback when it shares the host's network."""
+        listen = {"PODBAKE_HOST": "127.0.0.1", "PODBAKE_PORT": str(self.port)} if self.port else {}
+        return {**listen, **self.env}
+
+
+def parse_variable(text: str) -> tuple[str, str]:
+    """`--env NAME=VALUE`, or `--env NAME` for its value here."""
+    name, has_value, value = text.partition("=")
+    if not name or name != "".join(name.split()):
+        raise InputError(f'--env: "{name}" is not a variable\'s name', "Give NAME=VALUE.")
+    if not has_value and name not in os.environ:
+        raise InputError(f"--env {name}: it is not set here", f"Export it, or give {name}=VALUE.")
+    return name, value if has_value else os.environ[name]
+
+
+def split_volume(text: str) -> tuple[str, str, str]:
+    """The source, the target and the options of `--volume`."""
+    source, target, options = [*text.split(":", 2), "", ""][:3]
+    if not source or not target.startswith("/"):
+        raise InputError(
+            f'--volume: "{text}" is not SOURCE:/PATH', "Write it as in /srv/weights:/weights:ro."
+        )
+    return source, target, options
+
+
+@contextmanager
+def forwarding_signals(send: Callable[[int], object]) -> Iterator[None]:
+    """Process 1 ignores a signal that it has no handler for, so a second one kills it."""
+    received: list[int] = []
+
+    def forward(number: int, _frame: object) -> None:
+        received.append(number)
+        send(signal.SIGKILL if received[1:] else number)
+
+    mine = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if mine else ()
+    previous = {number: signal.signal(number, forward) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
