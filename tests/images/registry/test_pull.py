@@ -8,8 +8,8 @@ from podbake.images.image import INDEX_TYPE, MANIFEST_TYPE, digest_of
 from podbake.images.registry import fetch_layers, parse_reference, pull, push
 from podbake.images.registry.errors import RegistryError
 from podbake.images.registry.repository import Repository
-from tests.images.shipping.samples import image_of, new_tar, new_tars, tars_of
-from tests.images.shipping.servers import Answer, forward
+from tests.images.registry.servers import Answer, forward
+from tests.images.samples import image_of, new_tar, new_tars, tars_of
 
 pytestmark = pytest.mark.image
 

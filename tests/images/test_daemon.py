@@ -5,7 +5,9 @@ import pytest
 
 from podbake.core.errors import InputError, PodbakeError
 from podbake.images import daemon
-from tests.images.shipping.samples import image_of, new_name, new_tar, new_tars, tars_of
+from tests.images.samples import image_of, new_name, new_tar, new_tars, tars_of
+
+pytestmark = pytest.mark.usefixtures("loopback_only")
 
 
 def test_no_engine_is_a_clear_error():

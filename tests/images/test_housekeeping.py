@@ -12,8 +12,10 @@ from podbake.images import housekeeping
 from podbake.images.layout import record_build
 from podbake.images.registry import fetch_layers, pull, push
 from podbake.resolver.profile import Profile
-from tests.images.shipping.samples import image_of, keep_blobs, new_tars, tars_of
+from tests.images.samples import image_of, keep_blobs, new_tars, tars_of
 from tests.support import podbake
+
+pytestmark = pytest.mark.usefixtures("loopback_only")
 
 
 def files_in(folder):

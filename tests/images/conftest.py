@@ -5,12 +5,12 @@ import pytest
 
 from podbake.core.cache import Cache
 from podbake.images.registry import exchange
-from tests.images.shipping.samples import new_name
-from tests.images.shipping.servers import forward, serving
+from tests.images.registry.servers import forward, serving
+from tests.images.samples import new_name
 from tests.support.registry import log_in, password_auth, registry_server
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def docker_config(tmp_path, monkeypatch):
     """An empty Docker configuration, no engine and no proxy: tests reach only what they start."""
     folder = tmp_path / "docker-config"
@@ -23,8 +23,8 @@ def docker_config(tmp_path, monkeypatch):
     return folder
 
 
-@pytest.fixture(autouse=True)
-def loopback_only(monkeypatch):
+@pytest.fixture
+def loopback_only(docker_config, monkeypatch):
     look_up = socket.getaddrinfo
 
     def guarded(host, *arguments, **options):

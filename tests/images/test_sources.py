@@ -6,7 +6,9 @@ from podbake.images.layout import record_build, write_layout
 from podbake.images.registry import push
 from podbake.images.sources import open_image
 from podbake.resolver.loader import load_profile
-from tests.images.shipping.samples import image_of, keep_blobs, new_name, new_tars, tars_of
+from tests.images.samples import image_of, keep_blobs, new_name, new_tars, tars_of
+
+pytestmark = pytest.mark.usefixtures("loopback_only")
 
 
 @pytest.fixture(autouse=True)

@@ -18,8 +18,8 @@ from podbake.images.registry import parse_reference, pull, push
 from podbake.images.registry.errors import RegistryError
 from podbake.images.registry.referrers import SBOM_TYPE
 from podbake.images.registry.repository import Repository
-from tests.images.shipping.samples import image_of, new_tar, new_tars, tars_of
-from tests.images.shipping.servers import Answer, error_answer, forward
+from tests.images.registry.servers import Answer, error_answer, forward
+from tests.images.samples import image_of, new_tar, new_tars, tars_of
 
 pytestmark = pytest.mark.image
 LARGE = 3 << 20

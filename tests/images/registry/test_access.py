@@ -13,8 +13,7 @@ from podbake.images.registry import parse_reference, pull, push
 from podbake.images.registry.credentials import Credentials
 from podbake.images.registry.errors import RegistryError
 from podbake.images.registry.sightings import Sightings
-from tests.images.shipping.samples import image_of, new_name, new_tar, new_tars, tars_of
-from tests.images.shipping.servers import (
+from tests.images.registry.servers import (
     REFRESH_TOKEN,
     Answer,
     TokenService,
@@ -23,6 +22,7 @@ from tests.images.shipping.servers import (
     serving,
     tunnel_to,
 )
+from tests.images.samples import image_of, new_name, new_tar, new_tars, tars_of
 from tests.support.registry import (
     PASSWORD,
     PROXIED_NAME,

@@ -8,10 +8,10 @@ import pytest
 from podbake.images.contents import read_manifest
 from podbake.images.layout import read_layout
 from podbake.images.registry import push
-from tests.images.shipping.samples import image_of, new_name, new_tar
+from tests.images.samples import image_of, new_name, new_tar
 from tests.support.profiles import TESSDATA_WAIVER
 
-pytestmark = pytest.mark.image
+pytestmark = [pytest.mark.image, pytest.mark.usefixtures("loopback_only")]
 
 
 @pytest.fixture

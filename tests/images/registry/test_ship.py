@@ -21,7 +21,7 @@ from podbake.images.registry import pull
 from podbake.resolver.freshness import require_current
 from podbake.resolver.loader import BUILT_IN, load_profile
 from podbake.resolver.wheels import wheels_of
-from tests.images.shipping.samples import new_name
+from tests.images.samples import new_name
 from tests.support import CASES, ROOT, podbake
 from tests.support.docker import docker_engine
 from tests.support.registry import PASSWORD, USER, log_in
