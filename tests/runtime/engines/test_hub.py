@@ -6,9 +6,9 @@ import signal
 import pytest
 
 from podbake.runtime.engines.base import PageOptions
-from podbake.runtime.engines.registry import KINDS
 from podbake.runtime.engines.worker import probe_bitmap
 from podbake.runtime.errors import BadRequest, Unavailable
+from podbake.runtime.settings import KINDS
 from tests.support.engines import alive, until
 
 pytestmark = pytest.mark.anyio

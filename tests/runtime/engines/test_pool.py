@@ -13,7 +13,7 @@ from podbake.runtime.engines.pooled import to_page
 from podbake.runtime.engines.spec import WorkerSpec
 from podbake.runtime.errors import PageFailed, Unavailable
 from podbake.runtime.gpu import Card, Governor
-from podbake.runtime.settings.models import GpuSettings
+from podbake.runtime.settings.sections import GpuSettings
 from tests.support.engines import alive, until
 
 pytestmark = pytest.mark.anyio

@@ -12,7 +12,7 @@ from podbake.runtime.engines.devices import on_gpu
 from podbake.runtime.engines.worker import probe_bitmap
 from podbake.runtime.errors import BadRequest, Unavailable
 from podbake.runtime.gpu import Governor
-from podbake.runtime.settings.models import GpuSettings
+from podbake.runtime.settings.sections import GpuSettings
 from tests.support import CASES
 from tests.support.engines import lay_out, until
 

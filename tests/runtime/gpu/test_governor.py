@@ -5,7 +5,7 @@ import pytest
 
 from podbake.runtime.errors import TimedOut, Unavailable
 from podbake.runtime.gpu import Governor
-from podbake.runtime.settings.models import GpuSettings
+from podbake.runtime.settings.sections import GpuSettings
 from tests.support.cards import GB, SimulatedCard
 from tests.support.engines import until
 

@@ -12,7 +12,7 @@ from podbake.runtime.gpu import Governor
 from podbake.runtime.processes import group_members
 from podbake.runtime.serving import ServerDied
 from podbake.runtime.settings import Settings
-from podbake.runtime.settings.models import GpuSettings
+from podbake.runtime.settings.sections import GpuSettings
 from tests.support import free_port
 from tests.support.cards import GB, SimulatedCard
 from tests.support.engines import until

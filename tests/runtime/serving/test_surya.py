@@ -14,7 +14,7 @@ from podbake.runtime.errors import BadRequest, PageFailed, Unavailable
 from podbake.runtime.gpu import Governor
 from podbake.runtime.processes import group_members
 from podbake.runtime.settings import Settings
-from podbake.runtime.settings.models import GpuSettings
+from podbake.runtime.settings.sections import GpuSettings
 from tests.support.cards import SimulatedCard
 from tests.support.engines import TRUTH, alive, clean_page, first_lines, lay_out, until
 from tests.support.model_server import COMMAND, LOGPROB, ModelServer, write_tokenizer

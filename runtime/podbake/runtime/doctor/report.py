@@ -9,13 +9,12 @@ from podbake.runtime.doctor.findings import Finding, lacking
 from podbake.runtime.doctor.venvs import examine_venv
 from podbake.runtime.doctor.weights import examine_weights
 from podbake.runtime.engines.builds import PROFILES
-from podbake.runtime.engines.registry import kind_in
-from podbake.runtime.engines.surya import LICENCE_HINT, is_classic
 from podbake.runtime.engines.tesseract import library_installed
 from podbake.runtime.engines.venvs import find_venv
 from podbake.runtime.gpu.cards import Card, nvml_problem, read_cards, visible_cards
 from podbake.runtime.serving.specs import ModelSpec, engine_spec, offered_specs
-from podbake.runtime.settings import Settings
+from podbake.runtime.settings import Settings, kind_in
+from podbake.runtime.settings.engines.surya import LICENCE_HINT, is_classic
 
 
 def diagnose(settings: Settings) -> list[Finding]:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from podbake.runtime.detection.detector import find_host, find_weights
 from podbake.runtime.doctor.findings import Finding, lacking
-from podbake.runtime.engines.surya import is_classic
 from podbake.runtime.engines.venvs import find_venv
 from podbake.runtime.engines.weights import mounted_folder, usual_folder
 from podbake.runtime.errors import OcrError
 from podbake.runtime.serving.specs import ModelSpec, is_folder, weights_folder
 from podbake.runtime.settings import Settings
+from podbake.runtime.settings.engines.surya import is_classic
 
 _MOUNTED = {"paddle": ("det", "rec"), "doctr": ("det.pt", "reco.pt")}
 

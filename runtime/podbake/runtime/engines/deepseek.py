@@ -111,3 +111,6 @@ class DeepseekEngine(ServedEngine):
     async def close(self) -> None:
         await super().close()
         await self._chat.close()
+
+
+ENGINE = DeepseekEngine

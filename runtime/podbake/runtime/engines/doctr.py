@@ -48,3 +48,6 @@ class DoctrEngine(PooledEngine):
 
     def page_options(self, options: PageOptions) -> dict[str, Any]:
         return {"italian": bool(options.lang and "ita" in tesseract_languages(options.lang))}
+
+
+ENGINE = DoctrEngine

@@ -11,14 +11,13 @@ from PIL.Image import Image
 from podbake.runtime.detection import Detection
 from podbake.runtime.engines.base import Engine, EngineContext, ManagedEngine, PageOptions
 from podbake.runtime.engines.builds import Venvs
-from podbake.runtime.engines.registry import KINDS, EngineKind, kind_in
 from podbake.runtime.engines.tesseract import library_installed
 from podbake.runtime.engines.venvs import find_venv
 from podbake.runtime.errors import BadRequest, OcrError, Unavailable
 from podbake.runtime.gpu.governor import Governor
 from podbake.runtime.results import DetectMode, Mark, Page
 from podbake.runtime.serving import ModelServers
-from podbake.runtime.settings import Settings
+from podbake.runtime.settings import KINDS, EngineKind, Settings, kind_in
 
 log = logging.getLogger(__name__)
 

@@ -49,3 +49,6 @@ class PaddleEngine(PooledEngine):
 
     def page_options(self, options: PageOptions) -> dict[str, Any]:
         return {"lang": paddle_language(options.lang) if options.lang else None}
+
+
+ENGINE = PaddleEngine

@@ -13,7 +13,7 @@ from podbake.runtime.engines.worker import probe_bitmap
 from podbake.runtime.errors import PageFailed, Unavailable
 from podbake.runtime.results import Page
 from podbake.runtime.serving import Endpoint, ModelSpec, ServerDied
-from podbake.runtime.settings.models import ServedModelSettings
+from podbake.runtime.settings.engines import ServedModelSettings
 
 _log = logging.getLogger(__name__)
 

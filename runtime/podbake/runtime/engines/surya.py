@@ -13,20 +13,12 @@ from podbake.runtime.engines.served import ServedEngine, server_fields
 from podbake.runtime.engines.spec import WorkerSpec
 from podbake.runtime.engines.surya_classic import ClassicSuryaEngine
 from podbake.runtime.engines.venvs import find_venv, has_module, installed_version
-from podbake.runtime.errors import BadRequest, Unavailable
+from podbake.runtime.errors import Unavailable
 from podbake.runtime.processes import usable_cores
 from podbake.runtime.results import Page
 from podbake.runtime.serving import Endpoint
 from podbake.runtime.serving.specs import weights_source
-
-LICENCE_HINT = (
-    "The weights are free only for research, personal use and small companies. Read the licence "
-    "at https://huggingface.co/datalab-to/surya-ocr-2, then set PODBAKE_SURYA_ACCEPT_LICENSE=true."
-)
-
-
-def is_classic(venv: Path) -> bool:
-    return any(venv.glob("lib/python*/site-packages/surya/ocr.py"))
+from podbake.runtime.settings.engines.surya import is_classic
 
 
 class SuryaEngine:
@@ -35,8 +27,8 @@ class SuryaEngine:
     name = "surya"
 
     def __init__(self, context: EngineContext) -> None:
-        if not context.settings.surya.accept_license:
-            raise BadRequest("The licence of Surya's weights has not been accepted", LICENCE_HINT)
+        if refusal := context.settings.surya.refusal():
+            raise refusal
         self._context = context
         found = find_venv(self.name, context.settings)
         self._engine = self._for(found.path if found else None)
@@ -160,3 +152,6 @@ class Surya2Engine(ServedEngine):
 def _block(label: str, polygon: list[list[float]], html: str, conf: float | None) -> Block:
     xs, ys = zip(*polygon, strict=True)
     return Block(label, (min(xs), min(ys), max(xs), max(ys)), html_to_text(html), html, conf)
+
+
+ENGINE = SuryaEngine

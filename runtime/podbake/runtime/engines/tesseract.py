@@ -52,3 +52,6 @@ class TesseractEngine(PooledEngine):
         # Its recogniser sees only grey, and one channel is a third of the work before that.
         grey = bitmap if bitmap.mode == "L" else bitmap.convert("L")
         return await super().read(grey, index, options)
+
+
+ENGINE = TesseractEngine

@@ -11,7 +11,7 @@ from typing import Any
 from podbake.core.text import format_size
 from podbake.runtime.errors import TimedOut, Unavailable
 from podbake.runtime.gpu.cards import Card, own_card
-from podbake.runtime.settings.models import GpuSettings
+from podbake.runtime.settings.sections import GpuSettings
 
 _log = logging.getLogger(__name__)
 # The driver takes a moment to hand back the memory of a process that has ended.

@@ -1,28 +1,13 @@
 """What to serve and how: from settings to a command line."""
 
-import json
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from podbake.runtime.gpu.cards import Card
-from podbake.runtime.settings.models import ServedModelSettings
+from podbake.runtime.settings import Settings
+from podbake.runtime.settings.engines import ServedModelSettings
 
-if TYPE_CHECKING:
-    from podbake.runtime.settings import Settings
-
-# The flags that surya itself starts vLLM with.
-_SURYA_ARGUMENTS = (
-    *("--max-model-len", "18000", "--max-num-batched-tokens", "8192", "--enable-prefix-caching"),
-    *("--mm-processor-kwargs", json.dumps({"min_pixels": 3136, "max_pixels": 6291456})),
-    *("--speculative-config", json.dumps({"method": "mtp", "num_speculative_tokens": 2})),
-)
-# Those of vLLM's recipe for DeepSeek-OCR.
-_DEEPSEEK_ARGUMENTS = (
-    *("--logits-processors", "vllm.model_executor.models.deepseek_ocr:NGramPerReqLogitsProcessor"),
-    *("--no-enable-prefix-caching", "--mm-processor-cache-gb", "0"),
-)
 # Without nvcc, FlashInfer's sampler crashes the start.
 ENVIRONMENT_DEFAULTS = {
     "VLLM_USE_FLASHINFER_SAMPLER": "0",
@@ -42,7 +27,7 @@ class ModelSpec:
     key: str = field(default="", repr=False)
 
 
-def spec_for(settings: "Settings", model: str, url: str = "", key: str = "") -> ModelSpec:
+def spec_for(settings: Settings, model: str, url: str = "", key: str = "") -> ModelSpec:
     """One model has one spec, whoever asks for it, so that they share its server."""
     vllm = settings.vllm
     is_default = model == vllm.model
@@ -52,16 +37,11 @@ def spec_for(settings: "Settings", model: str, url: str = "", key: str = "") -> 
     if is_default and vllm.server_url:
         return ModelSpec(model, name, url=vllm.server_url, key=vllm.api_key)
     share, arguments = vllm.gpu_share, list[str]()
-    recipes = ((settings.surya, _SURYA_ARGUMENTS), (settings.deepseek, _DEEPSEEK_ARGUMENTS))
-    for engine, recipe in recipes:
+    for engine in settings.served():
         if model == engine.model:
             share = engine.gpu_share
-            arguments = [
-                *recipe,
-                "--max-num-seqs",
-                str(engine.lanes),
-                *shlex.split(engine.server_args),
-            ]
+            arguments = [*engine.kind.server_arguments, "--max-num-seqs", str(engine.lanes)]
+            arguments += shlex.split(engine.server_args)
     if is_default:
         if vllm.max_model_len:
             arguments += ["--max-model-len", str(vllm.max_model_len)]
@@ -69,19 +49,16 @@ def spec_for(settings: "Settings", model: str, url: str = "", key: str = "") -> 
     return ModelSpec(model, name, share, tuple(arguments))
 
 
-def engine_spec(settings: "Settings", engine: ServedModelSettings) -> ModelSpec:
+def engine_spec(settings: Settings, engine: ServedModelSettings) -> ModelSpec:
     return spec_for(settings, engine.model, engine.server_url, engine.api_key)
 
 
-def offered_specs(settings: "Settings") -> list[ModelSpec]:
+def offered_specs(settings: Settings) -> list[ModelSpec]:
     """What /v1/chat/completions serves, the default first."""
     specs = []
     if settings.vllm.model or settings.vllm.server_url:
         specs.append(spec_for(settings, settings.vllm.model))
-    if settings.surya.enabled and settings.surya.accept_license:
-        specs.append(engine_spec(settings, settings.surya))
-    if settings.deepseek.enabled and settings.deepseek.server_url:
-        specs.append(engine_spec(settings, settings.deepseek))
+    specs += [engine_spec(settings, engine) for engine in settings.served() if engine.offered]
     return list(dict.fromkeys(specs))
 
 

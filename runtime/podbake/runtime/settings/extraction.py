@@ -1,10 +1,14 @@
 """Settings of structured extraction."""
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import ConfigDict, Field, SecretStr
+
+from podbake.runtime.settings.sections import Section
 
 
-class ExtractSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+class ExtractSettings(Section):
+    model_config = ConfigDict(allow_inf_nan=True)
+    # Not `model`: for a managed server it names weights to download and load.
+    editable = "enabled default_schema max_tokens context_tokens constrain check timeout_s"
 
     enabled: bool = Field(default=True, description="Answer requests for structured fields.")
     url: str | None = Field(
@@ -36,19 +40,3 @@ class ExtractSettings(BaseModel):
         default=True, description="Validate each reply, and ask once more if it is invalid."
     )
     timeout_s: float = Field(default=300, gt=0, description="Seconds to wait for one reply.")
-
-
-CODERAI_ALIASES: dict[str, str] = {}
-# Not `model`: for a managed server it names weights to download and load.
-EDITABLE: frozenset[str] = frozenset(
-    f"extract.{key}"
-    for key in (
-        "enabled",
-        "default_schema",
-        "max_tokens",
-        "context_tokens",
-        "constrain",
-        "check",
-        "timeout_s",
-    )
-)

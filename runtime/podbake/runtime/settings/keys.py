@@ -1,25 +1,22 @@
 """Settings as flat keys ("dpi", "surya.dpi"), the form that every source is brought to."""
 
-import difflib
 import json
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator
+from pydantic import BeforeValidator
 from pydantic.fields import FieldInfo
 
-from podbake.runtime.settings.root import Settings
+from podbake.core.text import closest
+from podbake.runtime.settings.root import SECTIONS, Settings
 
 
 @cache
 def fields() -> dict[str, FieldInfo]:
-    found: dict[str, FieldInfo] = {}
-    for name, field in Settings.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            found |= {f"{name}.{key}": f for key, f in field.annotation.model_fields.items()}
-        else:
-            found[name] = field
+    found = {name: field for name, field in Settings.model_fields.items() if name not in SECTIONS}
+    for name, section in SECTIONS.items():
+        found |= {f"{name}.{key}": field for key, field in section.model_fields.items()}
     return found
 
 
@@ -47,7 +44,7 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def closest_key(key: str) -> str | None:
-    return next(iter(difflib.get_close_matches(key, fields(), 1, 0.7)), None)
+    return closest(key, fields(), 0.7)
 
 
 def _types(annotation: Any) -> Iterator[Any]:

@@ -11,11 +11,9 @@ from pydantic import ValidationError
 
 from podbake.core.errors import InputError
 from podbake.core.files import read_text, read_toml, write_atomic
-from podbake.runtime.engines.registry import kind_in
 from podbake.runtime.errors import BadRequest
 from podbake.runtime.settings import keys
-from podbake.runtime.settings.models import coderai_values
-from podbake.runtime.settings.root import CODERAI_ALIASES, EDITABLE, Settings
+from podbake.runtime.settings.root import CODERAI_ALIASES, EDITABLE, Settings, kind_in
 
 SAVED_FORMAT = 1
 SAVED_FILE = "settings.json"
@@ -33,6 +31,30 @@ def given(values: Mapping[str, Any], source: str = "") -> dict[str, Given]:
         key: Given(value, f"{source}: {key}" if source else key)
         for key, value in keys.flatten(values).items()
     }
+
+
+def coderai_values(environ: Mapping[str, str]) -> dict[str, Any]:
+    """The settings that coderai's variables hold inside JSON."""
+    values = {}
+    if seeds := _json_variable(environ, "CODERAI_SEED_MODELS", list):
+        if not (isinstance(seeds[0], dict) and "path" in seeds[0]):
+            raise InputError("CODERAI_SEED_MODELS names no model", 'Use [{"path": "MODEL"}].')
+        values["vllm.model"] = seeds[0]["path"]
+    if context := _json_variable(environ, "CODERAI_VLLM_CONFIG", dict).get("ctx"):
+        values["vllm.max_model_len"] = context
+    return values
+
+
+def _json_variable(environ: Mapping[str, str], name: str, kind: type[Any]) -> Any:
+    text = environ.get(name, "").strip()
+    try:
+        value = json.loads(text) if text else kind()
+    except ValueError as error:
+        raise InputError(f"{name} is not JSON ({error})", "Correct it, or unset it.") from error
+    if not isinstance(value, kind):
+        shape = "list" if kind is list else "object"
+        raise InputError(f"{name} is not a JSON {shape}", "Correct it, or unset it.")
+    return value
 
 
 def _from_variables(environ: Mapping[str, str]) -> dict[str, Given]:
@@ -100,9 +122,8 @@ def validate(sources: Mapping[str, Given]) -> Settings:
         key = next((k for k in (".".join(path[:2]), *path[:1]) if k in sources), ".".join(path))
         origin = sources[key].origin if key in sources else key
         description = keys.fields()[key].description if key in keys.fields() else None
-        raise InputError(
-            f"{origin}: {fault['msg']}", f"{key}: {description}." if description else ""
-        ) from error
+        hint = f"{key}: {description.removesuffix('.')}." if description else ""
+        raise InputError(f"{origin}: {fault['msg']}", hint) from error
     return _with_engine_names(settings, sources)
 
 

@@ -1,27 +1,31 @@
-"""The top-level settings, and the sections that they compose."""
+"""The top-level settings, the sections that they compose, and so the engines that exist."""
 
 import shutil
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import Field, field_validator
 
 from podbake.core.manifest import VENVS_PATH
+from podbake.runtime.errors import BadRequest
 from podbake.runtime.outcomes import LANG_PATTERN, MAX_DPI, MIN_DPI
-from podbake.runtime.settings import engines, extraction, models
-
-SECTION_MODULES = (engines, models, extraction)
+from podbake.runtime.settings.engines import EngineKind, EngineSettings, ServedModelSettings
+from podbake.runtime.settings.engines.deepseek import DeepseekSettings
+from podbake.runtime.settings.engines.doctr import DoctrSettings
+from podbake.runtime.settings.engines.paddle import PaddleSettings
+from podbake.runtime.settings.engines.surya import SuryaSettings
+from podbake.runtime.settings.engines.tesseract import TesseractSettings
+from podbake.runtime.settings.extraction import ExtractSettings
+from podbake.runtime.settings.sections import DetectSettings, GpuSettings, Section, VllmSettings
 
 
 def _default_engine() -> str:
-    """Tesseract, but for an image that was baked with surya instead."""
-    surya_only = Path(VENVS_PATH, "surya").is_dir() and not shutil.which("tesseract")
-    return "surya" if surya_only else "tesseract"
+    """The first, but for an image that was baked with another in its place."""
+    baked = [k.name for k in KINDS if k.stands_in and Path(VENVS_PATH, k.name).is_dir()]
+    return baked[0] if baked and not shutil.which(KINDS[0].name) else KINDS[0].name
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class Settings(Section):
     data: Path = Field(
         default_factory=lambda: Path.home() / ".podbake",
         description="The writable folder: built venvs, weights, schemas, saved settings",
@@ -71,15 +75,17 @@ class Settings(BaseModel):
     job_ttl_s: float = Field(3600, gt=0, description="How long a finished job is kept")
     max_finished_jobs: int = Field(256, ge=1, description="Most finished jobs kept")
 
-    tesseract: engines.TesseractSettings = Field(default_factory=engines.TesseractSettings)
-    paddle: engines.PaddleSettings = Field(default_factory=engines.PaddleSettings)
-    doctr: engines.DoctrSettings = Field(default_factory=engines.DoctrSettings)
-    detect: engines.DetectSettings = Field(default_factory=engines.DetectSettings)
-    surya: models.SuryaSettings = Field(default_factory=models.SuryaSettings)
-    deepseek: models.DeepseekSettings = Field(default_factory=models.DeepseekSettings)
-    vllm: models.VllmSettings = Field(default_factory=models.VllmSettings)
-    gpu: models.GpuSettings = Field(default_factory=models.GpuSettings)
-    extract: extraction.ExtractSettings = Field(default_factory=extraction.ExtractSettings)
+    # A line here registers an engine.
+    tesseract: TesseractSettings = Field(default_factory=TesseractSettings)
+    paddle: PaddleSettings = Field(default_factory=PaddleSettings)
+    doctr: DoctrSettings = Field(default_factory=DoctrSettings)
+    surya: SuryaSettings = Field(default_factory=SuryaSettings)
+    deepseek: DeepseekSettings = Field(default_factory=DeepseekSettings)
+
+    detect: DetectSettings = Field(default_factory=DetectSettings)
+    vllm: VllmSettings = Field(default_factory=VllmSettings)
+    gpu: GpuSettings = Field(default_factory=GpuSettings)
+    extract: ExtractSettings = Field(default_factory=ExtractSettings)
 
     @field_validator("data")
     @classmethod
@@ -92,7 +98,21 @@ class Settings(BaseModel):
         # A token read from a file usually ends in a line break, which no header can carry.
         return (token or "").strip() or None
 
+    def section(self, kind: EngineKind) -> EngineSettings:
+        section: EngineSettings = getattr(self, kind.name)
+        return section
 
+    def served(self) -> list[ServedModelSettings]:
+        """The sections of the engines that read through a model server."""
+        return [section for _, section in self if isinstance(section, ServedModelSettings)]
+
+
+SECTIONS = {
+    name: field.annotation
+    for name, field in Settings.model_fields.items()
+    if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
+}
+KINDS = tuple(section.kind for section in SECTIONS.values() if issubclass(section, EngineSettings))
 CODERAI_ALIASES = {
     "CODERAI_API_TOKEN": "api_token",
     "CODERAI_TLS_CERT": "tls_cert",
@@ -105,8 +125,28 @@ CODERAI_ALIASES = {
     "CODERAI_OCR_MAX_CONCURRENCY": "max_concurrency",
     "CODERAI_OCR_PAGE_WINDOW": "page_window",
     "CODERAI_OCR_RASTER_WORKERS": "raster_workers",
-} | {name: key for module in SECTION_MODULES for name, key in module.CODERAI_ALIASES.items()}
-
+} | {
+    variable: f"{name}.{key}"
+    for name, section in SECTIONS.items()
+    for variable, key in section.coderai.items()
+}
 EDITABLE = frozenset({"default_engine", "fallback_engines", "dpi", "lang"}).union(
-    *(module.EDITABLE for module in SECTION_MODULES)
+    f"{name}.{key}" for name, section in SECTIONS.items() for key in section.editable.split()
 )
+
+
+def find_kind(name: str, models: dict[str, str] | None = None) -> EngineKind:
+    """By its name, an alias, or the model that `models` gives for it, in any letter case."""
+    wanted = name.strip().lower()
+    for kind in KINDS:
+        if wanted in (kind.name, *kind.aliases, (models or {}).get(kind.name, kind.name).lower()):
+            return kind
+    raise BadRequest(
+        f"There is no OCR engine named {name[:80]!r}",
+        f"Choose from {', '.join(kind.name for kind in KINDS)}.",
+    )
+
+
+def kind_in(settings: Settings, name: str) -> EngineKind:
+    """`find_kind`, with the models that these settings give the served engines."""
+    return find_kind(name, {section.kind.name: section.model for section in settings.served()})

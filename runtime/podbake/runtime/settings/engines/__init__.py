@@ -1,0 +1,98 @@
+"""Each engine's record and settings, a module for each. A field of `Settings` registers one."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from podbake.runtime.errors import BadRequest
+from podbake.runtime.settings.sections import (
+    DEVICE,
+    VRAM,
+    ApiRoot,
+    Device,
+    Section,
+    Share,
+    Words,
+    WorkerSettings,
+)
+
+
+@dataclass(frozen=True)
+class EngineKind:
+    """All that the rest of the runtime knows of an engine without loading it."""
+
+    name: str  # also its field of `Settings`, and its module in podbake.runtime.engines
+    aliases: tuple[str, ...] = ()
+    venv: str | None = None  # its name again, if its workers run in a venv
+    served: bool = False  # it reads through a model server, and has `ServedModelSettings`
+    language_aware: bool = False
+    returns: tuple[str, ...] = ("boxes",)
+    library: str | None = None  # the system's shared library, if it needs one
+    package: str = ""  # the distribution in its venv, or Debian's packages of its library
+    profile: str = "ocr"  # the built-in profile that declares its venv
+    weights: tuple[str, ...] = ()  # what a mounted folder of its weights holds
+    server_arguments: tuple[str, ...] = ()  # what vLLM needs to serve its model
+    cores: int = 0  # that one worker keeps busy; 0 if it only waits on a server
+    gpu: bool = True  # whether a card is of use to it, or to its server
+    stands_in: bool = False  # the default of an image that has its venv and not the first engine
+
+    def create(self, context: Any) -> Any:
+        """Its `ManagedEngine`, for an `EngineContext`. Only this imports its code."""
+        return import_module(f"podbake.runtime.engines.{self.name}").ENGINE(context)
+
+
+class EngineSettings(Section):
+    kind: ClassVar[EngineKind]
+
+    enabled: bool = Field(default=True, description="Whether requests may use this engine.")
+
+    def refusal(self) -> BadRequest | None:
+        """Why these settings forbid the engine, though it is enabled."""
+        return None
+
+    def own_models(self, venv: Path) -> tuple[str, ...]:
+        """Hub models that workers in this venv load. With any, the engine uses no server."""
+        return ()
+
+
+class VenvEngineSettings(EngineSettings, WorkerSettings):
+    editable = "enabled instances device auto_build page_timeout_s"
+
+    venv: Path | None = Field(default=None, description="Its venv, if not in a usual place.")
+    instances: int = Field(default=1, ge=1, le=64, description="The most workers to start.")
+    device: Device = Field(default="auto", description=DEVICE)
+    models: Path | None = Field(
+        default=None,
+        description="The folder of its weights; by default <data>/models/<engine> "
+        "if it exists, else they are downloaded.",
+    )
+    vram_gb: float = Field(default=0, ge=0, description=VRAM)
+
+
+class ServedModelSettings(EngineSettings):
+    editable = "enabled gpu_share lanes page_timeout_s dpi max_tokens max_continuations"
+
+    model: str = Field(description="The model's name on Hugging Face, or its folder.")
+    server_url: ApiRoot = Field(
+        default="", description="An external server, in place of a managed vLLM."
+    )
+    api_key: str = Field(default="", description="That server's key.", repr=False)
+    gpu_share: Share = Field(default=0.6, description="The share of the card that its vLLM takes.")
+    server_args: Words = Field(default="", description="More arguments for its vLLM.")
+    lanes: int = Field(default=32, ge=1, le=512, description="Pages that its server reads at once.")
+    page_timeout_s: float = Field(default=900, gt=0, description="The deadline for one page.")
+    dpi: int = Field(
+        default=144, ge=36, le=1200, description="The resolution that PDFs are rendered at."
+    )
+    max_tokens: int = Field(default=2048, ge=1, description="The most tokens in a reply.")
+    max_continuations: int = Field(
+        default=2, ge=0, le=64, description="Resumptions of a cut-off page."
+    )
+
+    @property
+    def offered(self) -> bool:
+        """Whether the chat route offers its model, and so lets any request start its server."""
+        return self.enabled and bool(self.server_url)

@@ -1,0 +1,28 @@
+from pydantic import Field
+
+from podbake.runtime.settings.engines import EngineKind, ServedModelSettings
+
+# Those of vLLM's recipe for DeepSeek-OCR.
+_ARGUMENTS = (
+    *("--logits-processors", "vllm.model_executor.models.deepseek_ocr:NGramPerReqLogitsProcessor"),
+    *("--no-enable-prefix-caching", "--mm-processor-cache-gb", "0"),
+)
+
+
+class DeepseekSettings(ServedModelSettings):
+    kind = EngineKind(
+        "deepseek",
+        ("deepseek-ocr", "deepseek-ocr-2", "deepseek-ai/deepseek-ocr-2"),
+        served=True,
+        returns=("boxes", "regions", "tables", "meta"),
+        server_arguments=_ARGUMENTS,
+    )
+    editable = f"{ServedModelSettings.editable} repair"
+
+    model: str = Field(
+        default="deepseek-ai/DeepSeek-OCR-2",
+        description="The model's name on Hugging Face, or its folder.",
+    )
+    repair: bool = Field(
+        default=True, description="Read a page that loops again, with the plain prompt."
+    )

@@ -1,0 +1,26 @@
+from pydantic import Field
+
+from podbake.runtime.settings.engines import EngineKind, VenvEngineSettings
+from podbake.runtime.settings.sections import AUTO_BUILD, VRAM, ships_lock
+
+
+class DoctrSettings(VenvEngineSettings):
+    kind = EngineKind(
+        "doctr",
+        ("python-doctr",),
+        venv="doctr",
+        package="python-doctr",
+        weights=("det.pt", "reco.pt"),
+        cores=4,
+    )
+
+    auto_build: bool = Field(default=ships_lock("doctr"), description=AUTO_BUILD)
+    det_arch: str = Field(
+        default="db_resnet50", pattern=r"^\w+$", description="The text detector's architecture."
+    )
+    reco_arch: str = Field(
+        default="crnn_vgg16_bn",
+        pattern=r"^[\w.-]+(/[\w.-]+)?$",
+        description="The recogniser's architecture, or a docTR model on Hugging Face (owner/name).",
+    )
+    vram_gb: float = Field(default=0.7, ge=0, description=VRAM)

@@ -1,0 +1,134 @@
+"""What sections of the settings are made of, and those of the detector, vLLM and the GPU."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from podbake.core.manifest import LOCKS_PATH
+from podbake.runtime.results import DetectMode
+
+
+def _command_line(value: Any) -> Any:
+    """Arguments are given as a shell would split them, or as a list."""
+    if isinstance(value, str):
+        value = json.loads(value) if value.lstrip().startswith("[") else shlex.split(value)
+    return shlex.join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+def _api_root(url: str) -> str:
+    url = url.strip().rstrip("/")
+    if url and not url.lower().startswith(("http://", "https://")):
+        raise ValueError("must begin with http:// or https://")
+    return url if not url or url.endswith("/v1") else f"{url}/v1"
+
+
+Words = Annotated[str, BeforeValidator(_command_line)]
+ApiRoot = Annotated[str, AfterValidator(_api_root)]
+Share = Annotated[float, Field(gt=0, le=1)]
+_Folded = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Device = Annotated[Literal["auto", "cpu", "gpu"], _Folded]
+DEVICE = "auto uses the GPU where the venv can and the host has one; gpu fails without."
+VRAM = "GPU memory that one worker is counted for, in GB."
+AUTO_BUILD = "Build a missing venv at the first request; on by default if the image ships its lock."
+
+
+def ships_lock(venv: str) -> bool:
+    """An image holds a venv's lock only in order that the pod builds it."""
+    return Path(LOCKS_PATH, f"{venv}.lock").exists()
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    editable: ClassVar[str] = ""  # the keys that the API may change: none names a path or program
+    coderai: ClassVar[Mapping[str, str]] = {}  # the key that each of coderai's variables sets
+
+
+class WorkerSettings(Section):
+    page_timeout_s: float = Field(
+        default=300, gt=0, description="Seconds that one page may take before it is given up."
+    )
+    load_timeout_s: float = Field(
+        default=900, gt=0, description="Seconds that a worker may take to load, downloads included."
+    )
+
+
+class DetectSettings(WorkerSettings):
+    editable = "mode conf"
+    coderai = {f"CODERAI_OCR_DETECT_{key.upper()}": key for key in ("mode", "model_path", "conf")}
+
+    mode: Annotated[DetectMode, _Folded] = Field(
+        default="off", description="How stamps and signatures are found when a request is silent."
+    )
+    conf: float = Field(
+        default=0.35, ge=0, le=1, description="The least confidence of a detector's finding."
+    )
+    model_path: Path | None = Field(
+        default=None,
+        description="The detector's YOLO weights; by default <data>/models/signature-yolo.pt.",
+    )
+    venv: Path | None = Field(
+        default=None, description="A venv with ultralytics; by default the first engine's with it."
+    )
+    device: Device = Field(default="auto", description=DEVICE)
+    vram_gb: float = Field(default=0.7, ge=0, description=VRAM)
+
+
+class VllmSettings(Section):
+    coderai = {"CODERAI_VLLM_VENV": "venv"}
+
+    model: str = Field(
+        default="", description="The model behind /v1/chat/completions: a name or a folder."
+    )
+    served_name: str = Field(
+        default="", description="The name that clients ask for; by default `model`."
+    )
+    server_url: ApiRoot = Field(
+        default="", description="An external server that serves it instead."
+    )
+    api_key: str = Field(default="", description="That server's key.", repr=False)
+    gpu_share: Share = Field(default=0.85, description="The share of the card that its vLLM takes.")
+    max_model_len: int = Field(
+        default=0, ge=0, description="Its context in tokens; 0 is the model's own."
+    )
+    server_args: Words = Field(default="", description="More arguments for its vLLM.")
+    preload: bool = Field(default=False, description="Start it at boot, not at the first request.")
+    venv: Path | None = Field(default=None, description="The venv that holds vLLM.")
+    auto_build: bool = Field(default=ships_lock("vllm"), description=AUTO_BUILD)
+    command: Words = Field(
+        default="",
+        description="A program to run in place of `vllm serve`. It gets vLLM's arguments, "
+        "unless it has {port}; then {port}, {model} and {name} are filled in.",
+    )
+    start_timeout_s: float = Field(
+        default=1800, gt=0, description="How long a server may take to load."
+    )
+
+
+class GpuSettings(Section):
+    editable = "reserve_gb pause_at_c resume_at_c"
+
+    enabled: bool = Field(
+        default=True, description="Evict engines to make room, and pause when too hot."
+    )
+    reserve_gb: float = Field(
+        default=0.3, ge=0, description="GPU memory that a load must leave free."
+    )
+    pause_at_c: int = Field(default=88, ge=1, description="Pages wait once the card is this hot.")
+    resume_at_c: int = Field(default=80, ge=0, description="They go on once it has cooled to this.")
+    drain_timeout_s: float = Field(
+        default=1800, gt=0, description="How long an eviction waits for the pages in hand."
+    )
+    poll_s: float = Field(
+        default=1, gt=0, description="How often the card is read while pages wait."
+    )
+
+    @model_validator(mode="after")
+    def _has_hysteresis(self) -> Self:
+        if self.resume_at_c >= self.pause_at_c:
+            raise ValueError("resume_at_c must be below pause_at_c")
+        return self
