@@ -8,7 +8,8 @@ from datetime import timedelta
 from pathlib import Path
 
 from podbake.cli.console import print_table
-from podbake.runtime.batch.folder import OutputFolder
+from podbake.core.text import counted
+from podbake.runtime.batch.outputs import OutputFolder
 from podbake.runtime.batch.run import Watcher
 from podbake.runtime.batch.status import STATES, Pace, Status
 
@@ -83,16 +84,16 @@ def watching() -> Iterator[Watcher]:
 def print_outcome(status: Status, output: Path) -> None:
     documents, pages = status.documents, status.pages
     print(
-        f"{documents['done']} of {_count(documents['total'], 'document')} done,"
-        f" {pages['read']} of {_count(pages['total'], 'page')} read: {output / 'markdown'}"
+        f"{documents['done']} of {counted(documents['total'], 'document')} done,"
+        f" {pages['read']} of {counted(pages['total'], 'page')} read: {output / 'markdown'}"
     )
     if pages["blanked"]:
         print(
-            f"{_count(pages['blanked'], 'page')} left blank, having twice been read as garbage"
+            f"{counted(pages['blanked'], 'page')} left blank, having twice been read as garbage"
             f" (see drop_reason in the metrics): {', '.join(status.blanked_in)}"
         )
     if failed := documents["failed"]:
-        print(f"{_count(failed, 'document')} failed:")
+        print(f"{counted(failed, 'document')} failed:")
         for failure in status.failures:
             print(f"  {failure.file}: {' '.join(failure.why.split())}")
         if failed > len(status.failures):
@@ -135,7 +136,3 @@ def print_status(status: Status, output: Path) -> None:
         print_table(["worker", "state", "where", "last heard", "pages", "deaths"], rows, right=2)
     print()
     print_outcome(status, output)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

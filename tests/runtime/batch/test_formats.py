@@ -6,12 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from podbake.cli.batch_report import watching
-from podbake.runtime.batch.execute import to_reading
-from podbake.runtime.batch.markdown import SPLIT, describe_pages, join_pages
-from podbake.runtime.batch.messages import Recipe
+from podbake.runtime.batch.inputs import find_files
+from podbake.runtime.batch.messages import ReadSettings, Verdict, to_reading
 from podbake.runtime.batch.metrics import document_metrics
-from podbake.runtime.batch.readings import Verdict
-from podbake.runtime.batch.scan import find_files
+from podbake.runtime.batch.outputs import SPLIT, describe_pages, join_pages
 from podbake.runtime.batch.status import Pace
 from podbake.runtime.outcomes import PageOutcome
 from podbake.runtime.results import Page
@@ -68,7 +66,7 @@ def test_what_a_repair_does_to_a_page_and_its_metrics():
     texts = [verdict.text for verdict in verdicts]
     assert texts[1:] == ["", "mended", "", "Sentenza. ai sensi di legge", "mended", ""]
 
-    metrics = document_metrics("a.pdf", "a", verdicts, Recipe())
+    metrics = document_metrics("a.pdf", "a", verdicts, ReadSettings())
     assert metrics["repair_summary"] == {
         "repair_mode": "auto",
         "pages_flagged": 5,

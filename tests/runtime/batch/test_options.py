@@ -1,7 +1,7 @@
 import pytest
 
 from podbake.cli.main import run
-from podbake.runtime.batch.staffing import card_environments, crew_size, ray_crew
+from podbake.runtime.batch.plan import card_environments, plan_actors, worker_count
 
 
 @pytest.mark.parametrize(
@@ -39,11 +39,11 @@ def test_bad_input_is_refused_before_anything_is_written(
     [("tesseract", 16, 2, 16), ("surya", 16, 2, 2), ("surya", 16, 0, 1), ("paddle", 9, 0, 2)],
 )
 def test_a_worker_for_each_gpu_or_as_the_cores_suit(engine, cores, gpus, workers):
-    assert crew_size(engine, cores, gpus) == workers
+    assert worker_count(engine, cores, gpus) == workers
 
 
 def test_extra_workers_share_the_cards():
     cards = [each["CUDA_VISIBLE_DEVICES"] for each in card_environments(["A", "B"], 3)]
     assert cards == ["A", "B", "A"]
-    assert ray_crew("doctr", {"CPU": 8, "GPU": 2}, 4) == (4, {"num_cpus": 1, "num_gpus": 0.5})
-    assert ray_crew("tesseract", {"CPU": 8, "GPU": 2}, None) == (8, {"num_cpus": 1})
+    assert plan_actors("doctr", {"CPU": 8, "GPU": 2}, 4) == (4, {"num_cpus": 1, "num_gpus": 0.5})
+    assert plan_actors("tesseract", {"CPU": 8, "GPU": 2}, None) == (8, {"num_cpus": 1})

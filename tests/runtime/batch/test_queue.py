@@ -5,14 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from podbake.core.errors import InputError
-from podbake.runtime.batch.catalog import Catalog
-from podbake.runtime.batch.crew import Worker
-from podbake.runtime.batch.database import open_database
-from podbake.runtime.batch.pace import Speedometer
-from podbake.runtime.batch.queue import FREE_INTERRUPTIONS, Lease, WorkQueue
-from podbake.runtime.batch.readings import Reading, failed_reading
-from podbake.runtime.batch.scan import Found
-from podbake.runtime.batch.status import queue_counts
+from podbake.runtime.batch.catalog import Catalog, Found
+from podbake.runtime.batch.messages import Reading, failed_reading
+from podbake.runtime.batch.queue import FREE_INTERRUPTIONS, Lease, WorkQueue, open_database
+from podbake.runtime.batch.status import PaceMeter, queue_counts
+from podbake.runtime.batch.supervisor import WorkerSlot
 from podbake.runtime.results import Page
 
 
@@ -113,7 +110,7 @@ def test_repairs_wait_for_the_main_queue_and_are_accounted_apart(store):
 
 @pytest.mark.parametrize(("slots", "pages", "items"), [(64, 1, 32), (64, 12, 4), (1, 1, 2)])
 def test_a_worker_packs_repairs_up_to_48_pages_or_32_items(slots, pages, items):
-    worker = Worker("w", life=None, state="ready", slots=slots)
+    worker = WorkerSlot("w", life=None, state="ready", slots=slots)
     while worker.has_room("repair"):
         item = len(worker.leases)
         worker.leases[item] = Lease(item, 1, "repair", 1, tuple(range(pages)), False)
@@ -162,12 +159,12 @@ def test_whatever_happens_each_page_is_kept_once_and_the_totals_hold(
 def test_the_pace_leaves_out_loading_and_pages_read_before(store):
     store.add(100)
     store.complete(store.queue.claim("main", "w"))
-    worker, speedometer = Worker("w", life=None), Speedometer(store.queue)
+    worker, meter = WorkerSlot("w", life=None), PaceMeter(store.queue)
     for now in (0, 60):
-        assert speedometer.read(now, [worker], counting=False).per_second is None
+        assert meter.read(now, [worker], counting=False).per_second is None
     worker.ready_at = 60
     store.complete(store.queue.claim("main", "w"))
-    pace = speedometer.read(70, [worker], counting=False)
+    pace = meter.read(70, [worker], counting=False)
     assert (pace.done, pace.total, pace.per_second, pace.seconds_left) == (40, 100, 2, 30)
 
 
@@ -176,7 +173,7 @@ def test_the_pace_leaves_out_loading_and_pages_read_before(store):
     [
         ("PRAGMA user_version = 2", "written by a newer podbake"),
         ("CREATE TABLE work_items (batch_id)", "not a queue of podbake's"),
-        (None, "the queue is damaged"),
+        (None, "damaged, or not a queue"),
     ],
 )
 def test_a_queue_that_is_not_ours_is_refused_and_left_alone(tmp_path, sql, message):

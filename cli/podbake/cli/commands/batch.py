@@ -11,10 +11,10 @@ import typer
 from podbake.cli.batch_report import print_outcome, print_status, watching
 from podbake.cli.console import new_app, print_json
 from podbake.core.errors import InputError
-from podbake.runtime.batch.options import BatchOptions
+from podbake.runtime.batch.plan import BatchOptions
 from podbake.runtime.batch.run import run_batch
 from podbake.runtime.batch.status import read_status
-from podbake.runtime.batch.supervisor import Patience
+from podbake.runtime.batch.supervisor import RetryLimits
 from podbake.runtime.settings import load_settings
 
 _run, _status = new_app(), new_app()
@@ -69,13 +69,13 @@ def batch(
     ] = False,
     attempts: Annotated[
         int, typer.Option(min=1, help="Tries of a range of pages before it fails.")
-    ] = Patience.attempts,
+    ] = RetryLimits.attempts,
     respawns: Annotated[
         int, typer.Option(min=0, help="Restarts in a row before a worker is given up.")
-    ] = Patience.respawns,
+    ] = RetryLimits.respawns,
     stale_after: Annotated[
         int, typer.Option(min=1, help="Seconds of silence before a worker is taken for dead.")
-    ] = int(Patience.stale_seconds),
+    ] = int(RetryLimits.stale_seconds),
     as_json: _Json = False,
 ) -> None:
     """Read every PDF and scan under INPUT into Markdown under OUTPUT.
@@ -105,7 +105,7 @@ def batch(
         ray=ray,
         pods=tuple(pods or ()),
         retry_failed=retry_failed,
-        patience=Patience(attempts, respawns, stale_after),
+        patience=RetryLimits(attempts, respawns, stale_after),
     )
     with watching() as watcher:
         outcome = run_batch(options, settings, watcher)

@@ -4,19 +4,56 @@ A document is `open` while it has items to work, then `settled` until its output
 and at last `done` or `failed`.
 """
 
+import hashlib
 import json
+import os
 import sqlite3
+import unicodedata
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path, PurePath
 from typing import Any
 
-from podbake.runtime.batch.queue import WorkQueue, page_ranges
-from podbake.runtime.batch.readings import Reading, Verdict, failed_reading
-from podbake.runtime.batch.scan import Found, fold, stem_choices
+from podbake.core.text import printable
+from podbake.runtime.batch.messages import Reading, Task, Verdict, failed_reading
+from podbake.runtime.batch.metrics import model_of
+from podbake.runtime.batch.queue import Lease, WorkQueue, page_ranges
+from podbake.runtime.outcomes import PageOutcome, assemble
+from podbake.runtime.results import Document
 
 _COLUMNS = "id, path, stem, size, mtime_ns, sha256, pages, state, refusal, root, missing"
 _HAS_TEXT = "EXISTS (SELECT 1 FROM pages WHERE document_id = documents.id AND state != 'unread')"
+_LONGEST_STEM = 200  # bytes, which leaves room for a shard's suffix
+
+
+@dataclass(frozen=True)
+class Found:
+    name: bytes  # its path below the input
+    size: int = 0
+    mtime_ns: int = 0
+    error: str | None = None
+    is_document: bool = True
+
+
+def stem_choices(name: bytes) -> Iterator[str]:
+    """The file's own stem, then stems that set it apart from others of that name."""
+    stem = PurePath(name.decode(errors="replace")).stem or "input"
+    stem = stem.encode()[:_LONGEST_STEM].decode(errors="ignore")
+    yield stem
+    digest = hashlib.sha256(name).hexdigest()
+    yield f"{stem}__{digest[:8]}"
+    yield f"{stem}__{digest[:20]}"
+
+
+def fold(stem: str) -> str:
+    """Stems that fold alike would be one file on some file systems."""
+    return unicodedata.normalize("NFC", stem).casefold()
+
+
+def printable_name(name: bytes) -> str:
+    """A name that is safe on a terminal and in JSON."""
+    return printable(name.decode(errors="backslashreplace"), keep="")
 
 
 @dataclass(frozen=True)
@@ -32,6 +69,10 @@ class Source:
     refusal: str | None  # why none of it can be read
     root: bytes  # the input folder that it was last found in
     missing: bool
+
+    @property
+    def path(self) -> Path:
+        return Path(os.fsdecode(os.path.join(self.root, self.name)))
 
 
 class Catalog:
@@ -96,6 +137,29 @@ class Catalog:
         with self._db:
             query = "UPDATE documents SET missing = 1 WHERE seen < ?"
             return self._db.execute(query, (self._scan,)).rowcount
+
+    def task(self, lease: Lease) -> Task:
+        source = self.get(lease.document)
+        if lease.queue == "extract":
+            return Task(item=lease.item, document=_document(self.verdicts(source)))
+        return Task(
+            item=lease.item,
+            sha256=source.sha256 or "",
+            pages=list(lease.pages),
+            repair=lease.queue == "repair",
+        ).at(source.path)
+
+    def file_changed(self, lease: Lease) -> str | None:
+        """Pages of two versions of a file must never meet in one text."""
+        if lease.queue == "extract":
+            return None
+        source = self.get(lease.document)
+        try:
+            now = source.path.stat()
+        except OSError as error:
+            return f"cannot open it: {error.strerror}"
+        changed = (now.st_size, now.st_mtime_ns) != (source.size, source.mtime_ns)
+        return "the file changed during the run; run the same command again" if changed else None
 
     def verdicts(self, source: Source) -> list[Verdict]:
         """One for every page, whatever became of it."""
@@ -182,3 +246,13 @@ class Catalog:
 
 def _unpack(packed: bytes) -> Reading:
     return Reading.model_validate_json(zlib.decompress(packed))
+
+
+def _document(verdicts: Sequence[Verdict]) -> Document:
+    outcomes = []
+    for verdict in verdicts:
+        page, text = verdict.final.page, verdict.text
+        kept = {"text": text, "lines": [line for line in page.lines if line.text.strip() in text]}
+        unread = "it could only be read as garbage" if verdict.blanked else verdict.problem
+        outcomes.append(PageOutcome(page=page.model_copy(update=kept), unread=unread))
+    return assemble(model_of(verdicts), outcomes)

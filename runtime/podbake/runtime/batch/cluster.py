@@ -20,8 +20,8 @@ import ray
 from podbake.core.errors import InputError, PodbakeError
 from podbake.core.version import __version__
 from podbake.runtime.batch import messages
-from podbake.runtime.batch.local import local_life
-from podbake.runtime.batch.messages import Brief, Emit, Event, Finished, Lost, Task
+from podbake.runtime.batch.local import run_local
+from podbake.runtime.batch.messages import Emit, Event, Finished, Lost, Task, WorkerConfig
 
 _CHUNK = 8 << 20
 _ADDRESS_HINT = "Give HOST:PORT of the cluster's head, as `ray start --head` prints it."
@@ -31,7 +31,7 @@ _ADDRESS_HINT = "Give HOST:PORT of the cluster's head, as `ray start --head` pri
 def joined(address: str) -> Iterator[dict[str, float]]:
     """Join a running cluster, and yield its resources."""
     if address != "auto":
-        _knock(address)
+        _check_address(address)
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
@@ -46,7 +46,7 @@ def joined(address: str) -> Iterator[dict[str, float]]:
         ray.shutdown()
 
 
-def _knock(address: str) -> None:
+def _check_address(address: str) -> None:
     """Ray itself retries a wrong address for minutes."""
     try:
         parts = urlsplit(address if "//" in address else f"//{address}")
@@ -64,14 +64,14 @@ def _knock(address: str) -> None:
         ) from error
 
 
-async def ray_life(
-    brief: Brief, resources: dict[str, float], tasks: asyncio.Queue[Task], emit: Emit
+async def run_on_ray(
+    config: WorkerConfig, resources: dict[str, float], tasks: asyncio.Queue[Task], emit: Emit
 ) -> Lost:
-    actor: Any = ray.remote(Relay).options(**resources).remote()
+    actor: Any = ray.remote(WorkerActor).options(**resources).remote()
     forwarding = asyncio.create_task(_forward(actor, tasks, emit))
     started = False
     try:
-        await actor.start.remote(brief.model_dump_json(), __version__)
+        await actor.start.remote(config.model_dump_json(), __version__)
         started = True
         while True:
             for event in map(messages.EVENT.validate_json, await actor.events.remote()):
@@ -109,7 +109,7 @@ async def _forward(actor: Any, tasks: asyncio.Queue[Task], emit: Emit) -> None:
             emit(Finished(item=task.item, error=f"cannot open it: {error.strerror}", final=True))
 
 
-class Relay:
+class WorkerActor:
     """The actor. It keeps the documents in hand in nameless files, which die with it."""
 
     def __init__(self) -> None:
@@ -122,8 +122,8 @@ class Relay:
     async def start(self, brief: str, version: str) -> None:
         if version != __version__:
             raise RuntimeError(f"the node has podbake {__version__}, and the driver {version}")
-        life = partial(local_life, Brief.model_validate_json(brief), {})
-        self._life = asyncio.create_task(messages.live(life, self._tasks, self._emit))
+        transport = partial(run_local, WorkerConfig.model_validate_json(brief), {})
+        self._work = asyncio.create_task(messages.run_transport(transport, self._tasks, self._emit))
 
     async def holds(self, sha256: str) -> bool:
         """If not, `append` is to bring it."""
@@ -150,7 +150,7 @@ class Relay:
         return [first, *(self._events.get_nowait() for _ in range(self._events.qsize()))]
 
     async def stop(self) -> None:
-        await messages.end_task(self._life)
+        await messages.end_task(self._work)
 
     def _emit(self, event: Event) -> None:
         if isinstance(event, Finished):

@@ -8,14 +8,14 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
-from podbake.runtime.batch.messages import EVENT, Brief, Emit, Logged, Lost, Task, end_task
+from podbake.runtime.batch.messages import EVENT, Emit, Logged, Lost, Task, WorkerConfig, end_task
 from podbake.runtime.processes import describe_exit, start_child
 
 LONGEST_MESSAGE = 1 << 30
 
 
-async def local_life(
-    brief: Brief, environment: Mapping[str, str], tasks: asyncio.Queue[Task], emit: Emit
+async def run_local(
+    config: WorkerConfig, environment: Mapping[str, str], tasks: asyncio.Queue[Task], emit: Emit
 ) -> Lost:
     ours, theirs = socket.socketpair()
     with ours, theirs:
@@ -29,7 +29,7 @@ async def local_life(
         )
         try:
             theirs.close()
-            lost = await _converse(ours, brief, tasks, emit)
+            lost = await _converse(ours, config, tasks, emit)
             if lost is None:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(child.wait(), 5)
@@ -51,11 +51,11 @@ def _end_session(session: int) -> None:
 
 
 async def _converse(
-    channel: socket.socket, brief: Brief, tasks: asyncio.Queue[Task], emit: Emit
+    channel: socket.socket, config: WorkerConfig, tasks: asyncio.Queue[Task], emit: Emit
 ) -> Lost | None:
     """The worker's own last word; None if it died without one."""
     reader, writer = await asyncio.open_unix_connection(sock=channel, limit=LONGEST_MESSAGE)
-    writer.write(brief.model_dump_json().encode() + b"\n")
+    writer.write(config.model_dump_json().encode() + b"\n")
 
     async def forward() -> None:
         while True:

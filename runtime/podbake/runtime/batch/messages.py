@@ -1,20 +1,80 @@
-"""What the driver and a worker say to each other, wherever the worker runs."""
+"""What the driver and a worker say to each other: tasks, events and the readings of pages."""
 
 import asyncio
 import os
 from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from podbake.core.errors import PodbakeError
-from podbake.runtime.batch.readings import Reading
 from podbake.runtime.errors import OcrError
-from podbake.runtime.results import Document
+from podbake.runtime.outcomes import PageOutcome
+from podbake.runtime.quality import find_cutoff
+from podbake.runtime.results import Document, Page
 
 
-class Recipe(BaseModel):
+class Reading(BaseModel):
+    index: int
+    engine: str
+    # "empty": the page has ink, yet the engine found no text. "failed": it gave no answer.
+    outcome: Literal["text", "blank", "empty", "failed"]
+    page: Page
+    why: str | None = None
+    cutoff: int | None = None  # where the text turns to garbage
+    dpi: int | None = None
+    render_sec: float = 0
+    infer_sec: float = 0
+    dark_ratios: dict[str, float] = Field(default_factory=dict)
+
+    @property
+    def lost(self) -> bool:
+        return self.outcome in ("empty", "failed") and self.cutoff is None
+
+    @property
+    def text(self) -> str:
+        return self.page.text[: self.cutoff].strip()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    first: Reading
+    repair: Reading | None = None
+
+    @property
+    def blanked(self) -> bool:
+        return self.repair is not None and self.repair.cutoff is not None
+
+    @property
+    def repaired(self) -> bool:
+        return self.repair is not None and self.repair.outcome == "text" and not self.blanked
+
+    @property
+    def final(self) -> Reading:
+        """A clean second reading replaces the first; an empty one leaves it, cut short."""
+        return self.repair if self.repair and self.repaired else self.first
+
+    @property
+    def text(self) -> str:
+        return "" if self.blanked else self.final.text
+
+    @property
+    def problem(self) -> str | None:
+        if self.first.lost:
+            return self.first.why
+        if self.repair and self.repair.outcome == "failed":
+            return f"cut short at garbage, and not read again: {self.repair.why}"
+        return None
+
+
+def failed_reading(index: int, why: str, engine: str = "") -> Reading:
+    page = Page(index=index, width=0, height=0)
+    return Reading(index=index, engine=engine, outcome="failed", page=page, why=why)
+
+
+class ReadSettings(BaseModel):
     """The options that decide what a page's text is."""
 
     model_config = ConfigDict(frozen=True)
@@ -25,10 +85,10 @@ class Recipe(BaseModel):
     max_tokens: int | None = None
 
 
-class Brief(BaseModel):
+class WorkerConfig(BaseModel):
     """What a worker is started with. With a schema it extracts fields; without, it reads."""
 
-    recipe: Recipe = Recipe()
+    recipe: ReadSettings = ReadSettings()
     schema_field: str | None = None
     beat_seconds: float = 10
 
@@ -98,19 +158,20 @@ Event = Ready | Beat | Logged | PageRead | Finished | Lost
 EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
 Emit = Callable[[Event], None]
 
-# One life of a worker: it takes tasks and emits events until it is lost, or cancelled.
-Life = Callable[[asyncio.Queue[Task], Emit], Coroutine[Any, Any, Lost]]
+# Runs one worker, here or elsewhere: it takes tasks and emits events until it is lost or cancelled.
+Transport = Callable[[asyncio.Queue[Task], Emit], Coroutine[Any, Any, Lost]]
 
 
-async def live(life: Life, tasks: asyncio.Queue[Task], emit: Emit) -> None:
-    """Run a life, so that whatever ends it becomes its last event."""
+async def run_transport(transport: Transport, tasks: asyncio.Queue[Task], emit: Emit) -> None:
+    """Run a worker, so that whatever ends it becomes its last event."""
     try:
-        emit(await life(tasks, emit))
+        emit(await transport(tasks, emit))
     except Exception as error:
-        cause: Exception = error
-        while isinstance(cause, ExceptionGroup):
-            cause = cause.exceptions[0]
-        emit(Lost.from_error(cause))
+        emit(Lost.from_error(first_cause(error)))
+
+
+def first_cause(error: Exception) -> Exception:
+    return first_cause(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
 
 
 async def end_task(task: asyncio.Future[Any]) -> None:
@@ -121,3 +182,24 @@ async def end_task(task: asyncio.Future[Any]) -> None:
     except asyncio.CancelledError:
         await asyncio.wait([task])
         raise
+
+
+def to_reading(outcome: PageOutcome, engine: str) -> Reading:
+    page = outcome.page
+    page.meta["warnings"] = outcome.warnings
+    reading = Reading(
+        index=page.index,
+        engine=engine,
+        outcome="blank" if outcome.blank else "text",
+        page=page,
+        why=outcome.unread,
+        render_sec=outcome.render_s,
+        infer_sec=outcome.read_s,
+    )
+    if outcome.unread:
+        reading.outcome = "empty" if page.meta.get("engine_empty") else "failed"
+    if cutoff := find_cutoff(page.text):
+        reading.cutoff = cutoff.at
+    elif page.meta.get("repeat_detected"):  # the engine has cut it already
+        reading.cutoff = len(page.text)
+    return reading

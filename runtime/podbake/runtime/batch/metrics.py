@@ -2,10 +2,10 @@
 
 import unicodedata
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any
 
-from podbake.runtime.batch.messages import Recipe
-from podbake.runtime.batch.readings import Reading, Verdict
+from podbake.runtime.batch.messages import Reading, ReadSettings, Verdict
 from podbake.runtime.quality import count_replacements
 
 FORMAT = 1
@@ -22,7 +22,7 @@ def model_of(verdicts: Sequence[Verdict]) -> str:
 
 
 def document_metrics(
-    source_file: str, stem: str, verdicts: Sequence[Verdict], recipe: Recipe
+    source_file: str, stem: str, verdicts: Sequence[Verdict], recipe: ReadSettings
 ) -> dict[str, Any]:
     """For a whole document, or for the pages of one shard."""
     readings = [r for verdict in verdicts for r in (verdict.first, verdict.repair) if r]
@@ -132,3 +132,9 @@ def _quality(text: str) -> dict[str, float]:
         "digits": digits,
         "pua_chars": private,
     }
+
+
+def timestamp(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

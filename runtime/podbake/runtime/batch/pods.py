@@ -5,9 +5,18 @@ import time
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 
-from podbake.runtime.batch.execute import ReadingTrade, execute, to_reading
-from podbake.runtime.batch.messages import Brief, Emit, Lost, Ready, Recipe, Task
-from podbake.runtime.batch.readings import Reading, failed_reading
+from podbake.runtime.batch.messages import (
+    Emit,
+    Lost,
+    Reading,
+    ReadSettings,
+    Ready,
+    Task,
+    WorkerConfig,
+    failed_reading,
+    to_reading,
+)
+from podbake.runtime.batch.worker import ReadingHandler, handle_tasks
 from podbake.runtime.client import PodClient, PodUnreachable
 from podbake.runtime.errors import BadRequest, Busy, OcrError, TooLarge, Unavailable
 from podbake.runtime.outcomes import ReadOptions, outcomes_of
@@ -15,19 +24,19 @@ from podbake.runtime.pages import Rasteriser, Source
 from podbake.runtime.results import Document
 
 
-async def pod_life(
+async def run_on_pod(
     url: str,
     token: str | None,
-    brief: Brief,
+    config: WorkerConfig,
     slots: int | None,
     rasteriser: Rasteriser,
     tasks: asyncio.Queue[Task],
     emit: Emit,
 ) -> Lost:
     async with PodClient(url, token) as client:
-        pod = _Pod(client, brief.recipe, slots, rasteriser)
+        pod = _Pod(client, config.recipe, slots, rasteriser)
         try:
-            await execute(ReadingTrade(pod), brief.beat_seconds, tasks, emit)
+            await handle_tasks(ReadingHandler(pod), config.beat_seconds, tasks, emit)
         except* PodUnreachable as group:
             error = group.exceptions[0]
             assert isinstance(error, PodUnreachable)
@@ -37,7 +46,7 @@ async def pod_life(
 
 class _Pod:
     def __init__(
-        self, client: PodClient, recipe: Recipe, slots: int | None, rasteriser: Rasteriser
+        self, client: PodClient, recipe: ReadSettings, slots: int | None, rasteriser: Rasteriser
     ) -> None:
         self._client = client
         self._options = ReadOptions(**recipe.model_dump(), detect="off")

@@ -1,19 +1,97 @@
-"""The durable queues of page ranges. Each method is one transaction."""
+"""The SQLite file that holds a run's state, and its queues of page ranges.
+
+Only the driver writes to it. Each method of the queue is one transaction.
+"""
 
 import json
 import math
+import re
 import sqlite3
 import time
 import zlib
+from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
-from podbake.runtime.batch.readings import Reading
+from podbake.core.sqlite import DatabaseKind, connect
+from podbake.runtime.batch.messages import Reading
 
+# `totals` is kept by triggers, so that no count costs a pass over the queue.
+_SCHEMA = """\
+CREATE TABLE facts (name TEXT PRIMARY KEY, value);
+CREATE TABLE documents (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB NOT NULL UNIQUE,
+    stem TEXT NOT NULL, folded_stem TEXT NOT NULL UNIQUE,
+    size INTEGER, mtime_ns INTEGER, sha256 TEXT, pages INTEGER NOT NULL DEFAULT 0,
+    state TEXT NOT NULL, root BLOB NOT NULL, seen INTEGER NOT NULL,
+    missing INTEGER NOT NULL DEFAULT 0,
+    refusal TEXT, failure TEXT, blanked INTEGER NOT NULL DEFAULT 0,
+    schema_digest TEXT, structured TEXT
+);
+CREATE INDEX documents_by_state ON documents (state);
+CREATE TABLE pages (
+    document_id INTEGER NOT NULL, page INTEGER NOT NULL, state TEXT NOT NULL,
+    first BLOB NOT NULL, repair BLOB, PRIMARY KEY (document_id, page)
+);
+CREATE TABLE work_items (
+    batch_id INTEGER PRIMARY KEY AUTOINCREMENT, queue_name TEXT NOT NULL,
+    queue_key TEXT NOT NULL UNIQUE, batch_json TEXT NOT NULL, pages INTEGER NOT NULL,
+    status TEXT NOT NULL DEFAULT 'pending', worker_id TEXT,
+    attempt_count INTEGER NOT NULL DEFAULT 0, started_at REAL, finished_at REAL,
+    last_heartbeat REAL, last_error TEXT, result_json TEXT,
+    document_id INTEGER NOT NULL, first_page INTEGER NOT NULL, last_page INTEGER NOT NULL,
+    claims INTEGER NOT NULL DEFAULT 0, alone INTEGER NOT NULL DEFAULT 0,
+    interruptions INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX items_by_status ON work_items (status, queue_name);
+CREATE INDEX items_by_document ON work_items (document_id, status);
+CREATE TABLE totals (
+    queue_name TEXT, status TEXT, items INTEGER, pages INTEGER, PRIMARY KEY (queue_name, status)
+) WITHOUT ROWID;
+INSERT INTO totals SELECT q.column1, s.column1, 0, 0
+    FROM (VALUES ('main'), ('repair'), ('extract')) q,
+         (VALUES ('pending'), ('running'), ('done'), ('failed')) s;
+CREATE TRIGGER item_added AFTER INSERT ON work_items BEGIN
+    UPDATE totals SET items = items + 1, pages = pages + new.pages
+    WHERE queue_name = new.queue_name AND status = new.status;
+END;
+CREATE TRIGGER item_removed AFTER DELETE ON work_items BEGIN
+    UPDATE totals SET items = items - 1, pages = pages - old.pages
+    WHERE queue_name = old.queue_name AND status = old.status;
+END;
+CREATE TRIGGER item_moved AFTER UPDATE OF status, pages ON work_items BEGIN
+    UPDATE totals SET items = items - 1, pages = pages - old.pages
+    WHERE queue_name = old.queue_name AND status = old.status;
+    UPDATE totals SET items = items + 1, pages = pages + new.pages
+    WHERE queue_name = new.queue_name AND status = new.status;
+END;
+"""
+_KIND = DatabaseKind(
+    "a queue of podbake's",
+    migrations=[re.split(r"\n(?=CREATE|INSERT)", _SCHEMA)],
+    remedy="Delete it to read every document again, or name another output folder.",
+)
 QueueName = Literal["main", "repair", "extract"]
 RANGE_PAGES = 20
 # A driver's death is seldom its items' fault; but a page can take the whole machine down.
 FREE_INTERRUPTIONS = 10
+
+
+def open_database(path: Path, *, read_only: bool = False) -> "closing[sqlite3.Connection]":
+    db = connect(path, _KIND, read_only=read_only)
+    db.row_factory = sqlite3.Row
+    return closing(db)
+
+
+def get_fact(db: sqlite3.Connection, name: str) -> str | None:
+    row = db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+    return row[0] if row else None
+
+
+def set_fact(db: sqlite3.Connection, name: str, value: str) -> None:
+    with db:
+        db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, value))
 
 
 @dataclass(frozen=True)

@@ -13,21 +13,28 @@ from contextlib import closing, suppress
 from dataclasses import asdict
 
 from podbake.core.errors import InputError, PodbakeError
-from podbake.runtime.batch import staffing, telemetry
+from podbake.runtime.batch import telemetry
 from podbake.runtime.batch.catalog import Catalog
-from podbake.runtime.batch.crew import Worker
-from podbake.runtime.batch.database import get_fact, open_database, set_fact
-from podbake.runtime.batch.desk import Desk
-from podbake.runtime.batch.folder import OutputFolder
-from podbake.runtime.batch.intake import Intake, require_documents, root_of
-from podbake.runtime.batch.messages import Brief, Recipe
-from podbake.runtime.batch.options import BatchOptions, describe_change, resolve
-from podbake.runtime.batch.pace import Speedometer
-from podbake.runtime.batch.publish import write_json
-from podbake.runtime.batch.queue import QueueName, WorkQueue
-from podbake.runtime.batch.status import Pace, Status, status_of
-from podbake.runtime.batch.summary import steady_state, write_summary
-from podbake.runtime.batch.supervisor import Supervisor
+from podbake.runtime.batch.inputs import InputScan, require_documents, root_of
+from podbake.runtime.batch.messages import ReadSettings, WorkerConfig, first_cause
+from podbake.runtime.batch.outputs import OutputFolder, Publisher, write_json
+from podbake.runtime.batch.plan import (
+    BatchOptions,
+    describe_change,
+    extraction_workers,
+    reading_workers,
+    resolve,
+)
+from podbake.runtime.batch.queue import QueueName, WorkQueue, get_fact, open_database, set_fact
+from podbake.runtime.batch.status import (
+    Pace,
+    PaceMeter,
+    Status,
+    status_of,
+    steady_state,
+    write_summary,
+)
+from podbake.runtime.batch.supervisor import Supervisor, WorkerSlot
 from podbake.runtime.gpu.cards import read_cards
 from podbake.runtime.pages import Rasteriser
 from podbake.runtime.settings import Settings
@@ -56,23 +63,21 @@ def run_batch(options: BatchOptions, settings: Settings, watcher: Watcher) -> St
     folder = OutputFolder(options.output)
     require_documents(options.source, folder)
     recipe, schema_digest = resolve(options, settings)
-    brief = Brief(recipe=recipe, beat_seconds=min(10, options.patience.stale_seconds / 4))
+    config = WorkerConfig(recipe=recipe, beat_seconds=min(10, options.patience.stale_seconds / 4))
     try:
         with (
             folder.locked(),
             open_database(folder.queue) as db,
             closing(Rasteriser(settings)) as rasteriser,
-            staffing.readers(options, brief, settings, rasteriser) as workers,
+            reading_workers(options, config, settings, rasteriser) as workers,
         ):
-            run = _Run(options, settings, brief, db, rasteriser, watcher)
+            run = _Run(options, settings, config, db, rasteriser, watcher)
             return asyncio.run(run.until_stopped(workers, schema_digest))
     except (ExceptionGroup, OSError, sqlite3.DatabaseError) as error:
-        raise _explained(error, folder) from None
+        raise _explained(first_cause(error), folder) from None
 
 
 def _explained(error: Exception, folder: OutputFolder) -> Exception:
-    while isinstance(error, ExceptionGroup):
-        error = error.exceptions[0]
     if isinstance(error, sqlite3.DatabaseError):
         # Where its shared memory cannot grow, SQLite says only that I/O failed.
         if error.sqlite_errorcode != sqlite3.SQLITE_FULL and shutil.disk_usage(folder.root).free:
@@ -87,22 +92,22 @@ class _Run:
         self,
         options: BatchOptions,
         settings: Settings,
-        brief: Brief,
+        config: WorkerConfig,
         db: sqlite3.Connection,
         rasteriser: Rasteriser,
         watcher: Watcher,
     ) -> None:
-        self._options, self._settings, self._brief = options, settings, brief
+        self._options, self._settings, self._config = options, settings, config
         self._db, self._watcher = db, watcher
         self._folder = folder = OutputFolder(options.output)
         self._queue = queue = WorkQueue(db, options.patience.attempts)
         self._catalog = catalog = Catalog(db, queue, os.fsencode(root_of(options.source)))
-        self._desk = Desk(catalog, folder, brief.recipe, watcher.note)
-        self._intake = Intake(options.source, folder, catalog, queue, rasteriser, watcher.note)
-        self._workers: list[Worker] = []
+        self._publisher = Publisher(catalog, folder, config.recipe, watcher.note)
+        self._scan = InputScan(options.source, folder, catalog, queue, rasteriser, watcher.note)
+        self._workers: list[WorkerSlot] = []
         self._counting = True
 
-    async def until_stopped(self, readers: list[Worker], schema_digest: str | None) -> Status:
+    async def until_stopped(self, readers: list[WorkerSlot], schema_digest: str | None) -> Status:
         await self._resume()
         self._workers += readers
         reading = self._supervisor(readers, ("main", "repair"))
@@ -129,9 +134,9 @@ class _Run:
     async def _resume(self) -> None:
         self._folder.sweep()
         set_fact(self._db, "live", "{}")
-        self._agree_on_recipe()
+        self._check_read_settings()
         self._queue.recover()
-        await self._intake.review_known(retry_failed=self._options.retry_failed)
+        await self._scan.review_known(retry_failed=self._options.retry_failed)
         if self._options.retry_failed:
             self._queue.reopen_failed()
         self._catalog.cancel_extractions()
@@ -139,12 +144,12 @@ class _Run:
             record.unlink()
         write_json(self._folder.runtime / "gpu_preflight.json", telemetry.preflight(read_cards()))
 
-    def _agree_on_recipe(self) -> None:
-        recorded, recipe = get_fact(self._db, "recipe"), self._brief.recipe
+    def _check_read_settings(self) -> None:
+        recorded, recipe = get_fact(self._db, "recipe"), self._config.recipe
         if recorded is None or not self._catalog.any_page_read():
             set_fact(self._db, "recipe", recipe.model_dump_json())
         elif not self._options.retry_failed and (
-            change := describe_change(Recipe.model_validate_json(recorded), recipe)
+            change := describe_change(ReadSettings.model_validate_json(recorded), recipe)
         ):
             raise InputError(
                 f"{self._folder.root}: was read with other options ({change})",
@@ -152,16 +157,18 @@ class _Run:
                 " options read only the pages that are still unread.",
             )
 
-    def _supervisor(self, workers: Sequence[Worker], queues: Sequence[QueueName]) -> Supervisor:
-        patience = self._options.patience
-        return Supervisor(self._queue, queues, workers, patience, self._desk, self._folder.runtime)
+    def _supervisor(self, workers: Sequence[WorkerSlot], queues: Sequence[QueueName]) -> Supervisor:
+        limits = self._options.patience
+        return Supervisor(
+            self._queue, queues, workers, limits, self._publisher, self._folder.runtime
+        )
 
     async def _work(self, reading: Supervisor, schema_digest: str | None) -> None:
         async def admit() -> None:
             reading.dispatch()
-            await self._intake.admit_new(reading.expect_work, reading.dispatch)
+            await self._scan.admit_new(reading.expect_work, reading.dispatch)
             self._counting = False
-            reading.close_intake()
+            reading.end_input()
 
         async with asyncio.TaskGroup() as group:
             chores = [
@@ -176,28 +183,28 @@ class _Run:
 
     async def _extract(self, schema_digest: str) -> None:
         """After the readers have ended, so that the text model has the GPUs to itself."""
-        brief = self._brief.model_copy(update={"schema_field": self._options.schema})
-        workers = staffing.extractors(brief, self._settings)
+        config = self._config.model_copy(update={"schema_field": self._options.schema})
+        workers = extraction_workers(config, self._settings)
         self._workers += workers
         extracting = self._supervisor(workers, ("extract",))
 
         async def admit() -> None:
             self._catalog.queue_extractions(schema_digest)
-            extracting.close_intake()
+            extracting.end_input()
 
         await self._drain(extracting, admit)
 
     async def _drain(self, supervisor: Supervisor, admit: Callable[[], Awaitable[None]]) -> None:
         async with asyncio.TaskGroup() as group:
             supervising = group.create_task(supervisor.run())
-            group.create_task(self._desk.publish_until(supervising))
+            group.create_task(self._publisher.publish_until(supervising))
             await admit()
 
     async def _keep_reporting(self) -> None:
-        speedometer = Speedometer(self._queue)
+        meter = PaceMeter(self._queue)
         while True:
             await asyncio.sleep(1)
-            pace = speedometer.read(time.monotonic(), self._workers, counting=self._counting)
+            pace = meter.read(time.monotonic(), self._workers, counting=self._counting)
             live = {"pace": asdict(pace), "workers": [worker.record() for worker in self._workers]}
             set_fact(self._db, "live", json.dumps(live))
             self._watcher.pace(pace)

@@ -1,19 +1,30 @@
-"""How far a run is, and what failed, from its queue alone."""
+"""How far a run is, how fast it goes and what failed: for the terminal, and in its summary."""
 
 import json
 import sqlite3
-from collections.abc import Iterator
-from dataclasses import dataclass
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from podbake.core.errors import InputError
-from podbake.runtime.batch.database import get_fact, open_database
-from podbake.runtime.batch.folder import OutputFolder
-from podbake.runtime.batch.scan import printable
+from podbake.core.files import atomic_file
+from podbake.runtime.batch.catalog import printable_name
+from podbake.runtime.batch.metrics import FORMAT, timestamp
+from podbake.runtime.batch.outputs import OutputFolder
+from podbake.runtime.batch.queue import QueueName, WorkQueue, get_fact, open_database
+from podbake.runtime.batch.supervisor import WorkerSlot
 
 STATES = ("pending", "running", "done", "failed")
 _LISTED = 20
+_STAGES: dict[QueueName, str] = {"main": "reading", "repair": "repairing", "extract": "extracting"}
+_SAMPLES = 300
+_ITEM_COLUMNS = (
+    "batch_id, queue_name, queue_key, pages, status, worker_id, attempt_count, started_at,"
+    " finished_at, last_heartbeat, last_error"
+)
 
 
 @dataclass(frozen=True)
@@ -89,7 +100,7 @@ def status_of(db: sqlite3.Connection, *, running: bool) -> Status:
         pages={"total": int(pages), "read": read, "blanked": int(blanked)},
         queue_counts=queue_counts(db),
         failures=list(failures(db, _LISTED)),
-        blanked_in=[printable(row[0]) for row in blanked_in],
+        blanked_in=[printable_name(row[0]) for row in blanked_in],
         pace=Pace(**live["pace"]) if live else None,
         workers=live.get("workers", []),
     )
@@ -98,7 +109,7 @@ def status_of(db: sqlite3.Connection, *, running: bool) -> Status:
 def failures(db: sqlite3.Connection, most: int = -1) -> Iterator[Failure]:
     query = "SELECT path, failure FROM documents WHERE state = 'failed' AND NOT missing LIMIT ?"
     for name, why in db.execute(query, (most,)):
-        yield Failure(printable(name), why)
+        yield Failure(printable_name(name), why)
 
 
 def queue_counts(db: sqlite3.Connection) -> dict[str, Any]:
@@ -109,3 +120,76 @@ def queue_counts(db: sqlite3.Connection) -> dict[str, Any]:
         counts["total"] = sum(counts.values())
     overall = {key: sum(each[key] for each in by_queue.values()) for key in (*STATES, "total")}
     return {**overall, "by_queue": by_queue}
+
+
+class PaceMeter:
+    def __init__(self, queue: WorkQueue) -> None:
+        self._queue = queue
+        self._stage: QueueName = "main"
+        self._samples: deque[tuple[float, int]] = deque(maxlen=_SAMPLES)
+
+    def read(self, now: float, workers: Sequence[WorkerSlot], *, counting: bool) -> Pace:
+        stages = ["main"] if counting else [s for s in _STAGES if not self._queue.drained(s)]
+        stage = next((name for name in _STAGES if name in stages), self._stage)
+        total = self._queue.totals(stage, *STATES)[1]
+        in_hand = sum(sum(worker.pages_in_hand.values()) for worker in workers)
+        done = max(0, total - self._queue.totals(stage, "pending")[1] - in_hand)
+        # The time spent loading models says nothing of the pace.
+        if stage != self._stage or not any(worker.ready_at for worker in workers):
+            self._samples.clear()
+        self._stage = stage
+        self._samples.append((now, done))
+        since, before = self._samples[0]
+        rate = (done - before) / (now - since) if done > before else None
+        return Pace(_STAGES[stage], done, total, rate, counting)
+
+
+def steady_state(
+    workers: Sequence[WorkerSlot], first_claim: float | None, last_finish: float | None
+) -> dict[str, Any]:
+    """Of this run's reading, counting the workers that became ready."""
+    all_ready = max((worker.ready_at for worker in workers if worker.ready_at), default=None)
+
+    def window(start: float | None) -> float | None:
+        return round(last_finish - start, 3) if start and last_finish else None
+
+    return {
+        "first_batch_started_at": timestamp(first_claim),
+        "last_batch_finished_at": timestamp(last_finish),
+        "all_workers_ready_at": timestamp(all_ready),
+        "first_batch_to_last_batch_window_sec": window(first_claim),
+        "all_workers_ready_to_last_batch_window_sec": window(all_ready),
+    }
+
+
+def write_summary(
+    path: Path,
+    db: sqlite3.Connection,
+    status: Status,
+    workers: Sequence[WorkerSlot],
+    steady: dict[str, Any],
+) -> None:
+    head = {
+        "format": FORMAT,
+        "generated_at": timestamp(time.time()),
+        "documents": status.documents,
+        "pages": status.pages,
+        "queue_counts": status.queue_counts,
+        "steady_state": steady,
+        "workers": [worker.record() for worker in workers],
+    }
+    lists = {"failures": map(asdict, failures(db)), "work_items": _items(db)}
+    with atomic_file(path, durable=True) as stream:
+        stream.write(json.dumps(head, indent=2).removesuffix("\n}").encode())
+        for name, entries in lists.items():
+            stream.write(f',\n  "{name}": ['.encode())
+            for number, entry in enumerate(entries):
+                stream.write(f"{',' if number else ''}\n    {json.dumps(entry)}".encode())
+            stream.write(b"\n  ]")
+        stream.write(b"\n}\n")
+
+
+def _items(db: sqlite3.Connection) -> Iterator[dict[str, Any]]:
+    for row in db.execute(f"SELECT {_ITEM_COLUMNS} FROM work_items ORDER BY batch_id"):
+        times = ("started_at", "finished_at", "last_heartbeat")
+        yield dict(row) | {name: timestamp(row[name]) for name in times}

@@ -8,8 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from podbake.runtime.batch.crew import timestamp
-from podbake.runtime.batch.metrics import FORMAT
+from podbake.runtime.batch.metrics import FORMAT, timestamp
 from podbake.runtime.gpu.cards import Card, nvml_problem, read_cards
 
 INTERVAL_SECONDS = 15

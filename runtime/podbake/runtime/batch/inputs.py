@@ -1,21 +1,64 @@
-"""Bringing the catalog in line with the input folder."""
+"""Finding the documents under the input folder, and bringing the catalog in line with them."""
 
 import asyncio
-import hashlib
 import os
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path, PurePath
 
 from podbake.core.errors import InputError
-from podbake.runtime.batch.catalog import Catalog, Source
-from podbake.runtime.batch.folder import OutputFolder
-from podbake.runtime.batch.publish import remove_outputs
+from podbake.core.files import sha256_of
+from podbake.runtime.batch.catalog import Catalog, Found, Source, printable_name
+from podbake.runtime.batch.outputs import OutputFolder, remove_outputs
 from podbake.runtime.batch.queue import WorkQueue
-from podbake.runtime.batch.scan import Found, find_files, printable
 from podbake.runtime.errors import BadRequest, PageFailed
 from podbake.runtime.pages import Rasteriser
 
+_SUFFIXES = {".pdf", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".jp2"}
+_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"II+\0", b"GIF8", b"\0\0\0\x0cjP")
 _NAMED = 3
+
+
+def find_files(source: Path, skip: Sequence[Path]) -> Iterator[Found]:
+    """Every file but hidden ones, in an order that does not vary; links are followed."""
+    if not source.is_dir():
+        yield _look_at(source, PurePath(source.name), named=True)
+    else:
+        yield from _walk(source, PurePath(), frozenset(map(os.path.realpath, skip)))
+
+
+def _walk(folder: Path, below: PurePath, barred: frozenset[str]) -> Iterator[Found]:
+    real = os.path.realpath(folder)
+    if real in barred:
+        return
+    try:
+        names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    except OSError as error:
+        yield Found(os.fsencode(below), error=f"cannot list this folder: {error.strerror}")
+        return
+    folders = []
+    for name in names:
+        if os.path.isdir(folder / name):
+            folders.append(name)
+        else:
+            yield _look_at(folder / name, below / name)
+    for name in folders:
+        yield from _walk(folder / name, below / name, barred | {real})
+
+
+def _look_at(path: Path, below: PurePath, *, named: bool = False) -> Found:
+    name = os.fsencode(below)
+    try:
+        status = path.stat()
+        wanted = path.is_file() and (named or path.suffix.lower() in _SUFFIXES or _sniff(path))
+    except OSError as error:
+        return Found(name, error=f"cannot open it: {error.strerror}")
+    return Found(name, status.st_size, status.st_mtime_ns, is_document=wanted)
+
+
+def _sniff(path: Path) -> bool:
+    with path.open("rb") as stream:
+        head = stream.read(1024)
+    return head.startswith(_SIGNATURES) or b"%PDF-" in head or head[8:15] == b"WEBPVP8"
 
 
 def root_of(source: Path) -> Path:
@@ -29,7 +72,7 @@ def require_documents(source: Path, folder: OutputFolder) -> None:
         raise InputError(f"{source}: holds no PDF or image", "Name a folder of PDFs and scans.")
 
 
-class Intake:
+class InputScan:
     def __init__(
         self,
         source: Path,
@@ -66,7 +109,7 @@ class Intake:
         for found in self._files():
             if not found.is_document:
                 skipped += 1
-                names = [*names, printable(found.name)][:_NAMED]
+                names = [*names, printable_name(found.name)][:_NAMED]
             elif self._catalog.named(found.name) is None:
                 on_found()
                 await self._admit(found, *await self._digest(found))
@@ -86,7 +129,7 @@ class Intake:
         if not (untouched and digest):
             digest, error = await self._digest(found)
         if error and known.pages:
-            self._note(f"{printable(found.name)}: {error}; what was read from it is kept")
+            self._note(f"{printable_name(found.name)}: {error}; what was read from it is kept")
         elif digest and digest == known.sha256 and not (known.refusal and retry_failed):
             outputs = self._folder.markdown(known.stem), self._folder.metrics(known.stem)
             self._catalog.keep(known, found, rewrite=not all(map(Path.exists, outputs)))
@@ -94,8 +137,8 @@ class Intake:
                 self._queue.reopen_failed(known.id)
         elif known.root != self._catalog.root and known.pages:
             raise InputError(
-                f"{self._folder.root}: holds the text of another {printable(found.name)},"
-                f" from {printable(known.root)}",
+                f"{self._folder.root}: holds the text of another {printable_name(found.name)},"
+                f" from {printable_name(known.root)}",
                 "Name another output folder for this input.",
             )
         else:
@@ -107,7 +150,7 @@ class Intake:
         if found.error:
             return None, found.error
         try:
-            return await asyncio.to_thread(_sha256, self._root / os.fsdecode(found.name)), None
+            return await asyncio.to_thread(sha256_of, self._root / os.fsdecode(found.name)), None
         except OSError as error:
             return None, f"cannot open it: {error.strerror}"
 
@@ -128,8 +171,3 @@ class Intake:
             if not isinstance(error.__cause__, PageFailed):
                 raise
         return await self._rasteriser.count(path)  # the renderer died, perhaps not of this file
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
