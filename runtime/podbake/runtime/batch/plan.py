@@ -11,13 +11,9 @@ from podbake.core.platform import usable_cores
 from podbake.runtime.batch.local import run_local
 from podbake.runtime.batch.messages import ReadSettings, Transport, WorkerConfig
 from podbake.runtime.batch.supervisor import RetryLimits, WorkerSlot
-from podbake.runtime.engines.registry import KINDS, find_kind
 from podbake.runtime.gpu.cards import visible_cards
 from podbake.runtime.pages import Rasteriser
-from podbake.runtime.settings import Settings
-
-# Tesseract keeps to one core; these run threads of their own. Any other only waits on a server.
-_CORES_A_WORKER = {"tesseract": 1, "paddle": 4, "doctr": 4}
+from podbake.runtime.settings import Settings, find_kind, kind_in
 
 
 @dataclass(frozen=True)
@@ -38,8 +34,7 @@ def resolve(options: BatchOptions, settings: Settings) -> tuple[ReadSettings, st
     """The options with the settings' defaults, and the schema's digest, checked before any OCR."""
     engine = options.engine and options.engine.strip().lower()
     if not options.pods:
-        models = {kind.name: getattr(settings, kind.name).model for kind in KINDS if kind.served}
-        engine = find_kind(engine or settings.default_engine, models).name
+        engine = kind_in(settings, engine or settings.default_engine).name
     recipe = ReadSettings(
         engine=engine, lang=settings.lang, dpi=settings.dpi, max_tokens=options.max_tokens
     )
@@ -62,9 +57,10 @@ def describe_change(before: ReadSettings, now: ReadSettings) -> str:
 
 
 def worker_count(engine: str, cores: int, gpus: int) -> int:
-    if gpus and engine != "tesseract":
+    kind = find_kind(engine)
+    if gpus and kind.gpu:
         return gpus
-    return max(1, cores // _CORES_A_WORKER.get(engine, max(1, cores)))
+    return max(1, cores // kind.cores) if kind.cores else 1
 
 
 def plan_actors(
@@ -72,11 +68,11 @@ def plan_actors(
 ) -> tuple[int, dict[str, float]]:
     """How many actors to start, and the resources that each one holds."""
     cores, gpus = int(cluster.get("CPU", 0)), int(cluster.get("GPU", 0))
-    size = asked or worker_count(engine, cores, gpus)
-    if gpus and engine != "tesseract":
+    kind, size = find_kind(engine), asked or worker_count(engine, cores, gpus)
+    if gpus and kind.gpu:
         sharing = -(-size // gpus)
         return size, {"num_cpus": 1, "num_gpus": 1 / sharing}
-    return size, {"num_cpus": max(1, min(_CORES_A_WORKER.get(engine, 1), cores // size))}
+    return size, {"num_cpus": max(1, min(kind.cores, cores // size))}
 
 
 def card_environments(cards: Sequence[str], size: int) -> list[dict[str, str]]:
@@ -107,7 +103,7 @@ def reading_workers(
             size, resources = plan_actors(engine, cluster, options.workers)
             yield _named("worker", [partial(run_on_ray, config, resources)] * size)
     else:
-        cards = [card.uuid for card in visible_cards()] if engine != "tesseract" else []
+        cards = [card.uuid for card in visible_cards()] if find_kind(engine).gpu else []
         size = options.workers or worker_count(engine, usable_cores(), len(cards))
         yield _local("worker", config, cards, size)
 
