@@ -65,6 +65,17 @@ def in_turn(*replies):
     return lambda body: waiting.pop(0) if len(waiting) > 1 else waiting[0]
 
 
+def skip_pauses(monkeypatch):
+    """The client no longer waits between tries. Gives the list of the pauses that it wanted."""
+    pauses = []
+
+    async def sleep(seconds):
+        pauses.append(seconds)
+
+    monkeypatch.setattr("podbake.runtime.openai.sleep", sleep)
+    return pauses
+
+
 def _tokens(text):
     return -(-len(text) // 4)
 
@@ -79,6 +90,8 @@ class TextModel:
         self.cuts_silently = False  # as Ollama does
         self.formats = ("json_schema", "json_object")
         self.failures = []  # (status, body) for the next chat requests
+        self.retry_after = None  # sent with each 429
+        self.root = "/v1"
         self.requests = []
         self.paths = []
 
@@ -97,10 +110,10 @@ class TextModel:
         self.paths.append(path)
         if self.key and authorization != f"Bearer {self.key}":
             return 401, {"error": "Unauthorized"}
-        if path == "/v1/models":
+        if path == f"{self.root}/models":
             stated = {"max_model_len": self.context} if self.states_context else {}
             return 200, {"data": [{"id": name, **stated} for name in self.names]}
-        if path != "/v1/chat/completions":
+        if path != f"{self.root}/chat/completions":
             return 404, {"detail": "Not Found"}
         self.requests.append(body)
         return self.failures.pop(0) if self.failures else self._complete(body)
@@ -143,6 +156,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(content)))
+        if status == 429 and self.server.model.retry_after:
+            self.send_header("Retry-After", self.server.model.retry_after)
         with suppress(ConnectionError):  # the client gave up
             self.end_headers()
             self.wfile.write(content)

@@ -53,3 +53,9 @@ class Unavailable(OcrError):
 
 class TimedOut(OcrError):
     status = 504
+
+
+def error_with_status(status: int, message: str, hint: str = "") -> OcrError:
+    """The error that another process reported."""
+    kinds = (BadRequest, Unauthorised, NotFound, TooLarge, Busy, PageFailed, Unavailable, TimedOut)
+    return next((kind for kind in kinds if kind.status == status), OcrError)(message, hint)

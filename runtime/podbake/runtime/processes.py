@@ -3,17 +3,28 @@
 import asyncio
 import math
 import os
+import re
 import signal
+import socket
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Literal
 
 # Reads a pipe that only we hold, so it wakes however we die. A parent-death signal would reach
 # the child alone, and not its own children, which may be the ones that hold the GPU.
 _TETHER = 'read released || kill -s KILL -- "-$1"'
 _LONGEST_LINE = 2000
+# The names of the variables that a child inherits, by what runs in it.
+_INHERITED = {
+    "podbake": re.compile(""),
+    # It may need HF_TOKEN. It has no use for the pod's secrets, and may log its environment.
+    "library": re.compile("(?!PODBAKE_|CODERAI_)"),
+    # It parses strangers' files, so it gets only what Python and its libraries need to start.
+    "parser": re.compile("(PATH|HOME|TMPDIR|LANG|TZ)$|PYTHON|LC_|LD_|MALLOC_|FONTCONFIG_"),
+}
 
 
 class _Output(asyncio.Protocol):
@@ -128,6 +139,33 @@ async def start_child(
     return Child(process, tether, pipe, output)
 
 
+@contextmanager
+def socket_for_child() -> Iterator[tuple[socket.socket, int]]:
+    """Our end of a socket pair, and the descriptor for a child that the block starts."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        try:
+            yield ours, theirs.fileno()
+        except BaseException:
+            ours.close()
+            raise
+
+
+async def start_connected(
+    command: Sequence[str | Path], env: Mapping[str, str], on_line: Callable[[str], None]
+) -> tuple[Child, asyncio.StreamReader, asyncio.StreamWriter]:
+    """`start_child`, with a socket to it whose descriptor is its last argument."""
+    with socket_for_child() as (ours, theirs):
+        reader, writer = await asyncio.open_connection(sock=ours)
+        try:
+            command = [*command, str(theirs)]
+            child = await start_child(command, env=env, pass_fds=[theirs], on_line=on_line)
+        except BaseException:
+            writer.close()
+            raise
+    return child, reader, writer
+
+
 async def end_group(group: int, grace: float = 5.0) -> None:
     """SIGTERM to a group, then SIGKILL after `grace` seconds. Its leader may be dead already."""
     # Freeing GPU memory can keep a killed process for seconds; a stuck driver, for ever.
@@ -175,6 +213,14 @@ def describe_exit(status: int | None) -> str:
 def library_dirs(venv: Path) -> list[Path]:
     """The CUDA libraries of a venv's wheels. Deeper folders hold stubs for other processors."""
     return sorted(venv.glob("lib/python*/site-packages/nvidia/*/lib"))
+
+
+def child_environment(
+    runs: Literal["podbake", "library", "parser"], venv: Path | None = None
+) -> dict[str, str]:
+    """The part of our environment that a child gets."""
+    kept = {name: value for name, value in os.environ.items() if _INHERITED[runs].match(name)}
+    return venv_environment(venv, kept) if venv else kept
 
 
 def venv_environment(venv: Path, base: Mapping[str, str] | None = None) -> dict[str, str]:

@@ -54,7 +54,7 @@ def test_reply_has_coderais_shape(pod):
         "lang": "it",
         "lang_applied": True,
     }
-    assert page.keys() - {"meta"} == {
+    assert page.keys() - {"meta", "lang"} == {
         "index",
         "text",
         "width",

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from podbake.runtime.errors import BadRequest, OcrError, TimedOut, Unavailable
-from podbake.runtime.extraction import chat, failure_of
+from podbake.runtime.extraction import failure_of
 from podbake.runtime.extraction.parts import Merger, estimate_tokens, split
 from tests.support import free_port
-from tests.support.text_model import in_turn
+from tests.support.text_model import in_turn, skip_pauses
 
 SCHEMA = {
     "type": "object",
@@ -199,7 +199,7 @@ def test_the_address_as_people_give_it(extract, model, ending):
         ({"names": ["a", "b"]}, {}, BadRequest, "lists a, b"),
         ({}, {"model": "other"}, OcrError, "`other` does not exist"),
         ({"failures": [(200, {"choices": []})]}, {}, OcrError, "not a chat completion"),
-        ({"failures": [(500, "boom")] * 3}, {}, OcrError, "answered 500"),
+        ({"failures": [(500, "boom")] * 3}, {}, OcrError, "answered HTTP 500"),
         ({"context": 400}, {}, BadRequest, "no room for text"),
         ({"context": 99, "states_context": False}, {}, OcrError, "do not fit"),
     ],
@@ -213,16 +213,16 @@ def test_a_model_that_cannot_be_asked_is_an_error(extract, model, server, settin
 
 def test_a_dead_server_is_named_without_its_password(extract):
     port = free_port()
-    with pytest.raises(Unavailable, match=rf"at 127\.0\.0\.1:{port} cannot be reached"):
+    with pytest.raises(Unavailable, match=rf"at http://127\.0\.0\.1:{port}/v1 cannot be reached"):
         extract(SCHEMA, PAGE, url=f"http://user:password@127.0.0.1:{port}/v1")
 
 
 def test_a_busy_server_is_tried_again_within_a_bound(extract, model, monkeypatch):
-    monkeypatch.setattr(chat, "_PAUSES", (0.001, 0.001))
+    skip_pauses(monkeypatch)
     model.failures = [(429, {}), (503, {})]
     assert extract(SCHEMA, PAGE)["fields"] == FIELDS
     model.failures = [(429, {})] * 3
-    with pytest.raises(Unavailable, match="answered 429"):
+    with pytest.raises(Unavailable, match="answered HTTP 429"):
         extract(SCHEMA, PAGE)
 
 

@@ -1,6 +1,7 @@
 import asyncio
 import io
 import signal
+from contextlib import closing
 
 import psutil
 import pypdfium2 as pdfium
@@ -86,3 +87,13 @@ def test_renderer_that_ends_in_mid_page_costs_that_page(rasteriser, ending, said
 
     run(interrupted())
     assert run(rasteriser.count(SCAN)) == 1
+
+
+def test_the_renderer_gets_no_secret(monkeypatch):
+    secrets = ("PODBAKE_API_TOKEN", "CODERAI_API_TOKEN", "HF_TOKEN", "RUNPOD_API_KEY", "PATHWORD")
+    for name in secrets:
+        monkeypatch.setenv(name, "made up")
+    with closing(Rasteriser(Settings())) as rasteriser:
+        assert run(rasteriser.count(SCAN)) == 1
+        environment = psutil.Process(rasteriser._idle[0].process.pid).environ()
+    assert "PATH" in environment and not environment.keys() & secrets

@@ -12,7 +12,7 @@ from podbake.runtime.api.hangup import HungUp, while_connected
 from podbake.runtime.api.service import Service, TheService
 from podbake.runtime.api.shapes import problems
 from podbake.runtime.errors import BadRequest, OcrError, PageFailed
-from podbake.runtime.workers.bodies import json_body
+from podbake.runtime.openai import json_body
 
 if TYPE_CHECKING:
     import httpx

@@ -2,10 +2,7 @@
 
 import asyncio
 import itertools
-import json
 import logging
-import os
-import socket
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,19 +13,14 @@ from typing import Any
 from PIL import Image, ImageDraw, ImageFont
 
 from podbake.runtime import workers
+from podbake.runtime.channel import Json, frame_head, raise_if_error, read_frame
 from podbake.runtime.engines.spec import WorkerSpec
-from podbake.runtime.errors import BadRequest, OcrError, PageFailed, Unavailable
-from podbake.runtime.processes import Child, describe_exit, start_child, venv_environment
-from podbake.runtime.workers.protocol import LENGTHS, Json, frame_head
+from podbake.runtime.errors import BadRequest, PageFailed, Unavailable
+from podbake.runtime.processes import Child, child_environment, describe_exit, start_connected
 
 log = logging.getLogger(__name__)
 
 _ENTRY = Path(workers.__file__).with_name("__main__.py")
-_ERRORS: dict[str, type[OcrError]] = {
-    "page": PageFailed,
-    "request": BadRequest,
-    "unavailable": Unavailable,
-}
 _QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 
 
@@ -84,27 +76,17 @@ class Worker:
     @classmethod
     async def _spawn(cls, spec: WorkerSpec) -> "Worker":
         python = spec.venv / "bin" / "python" if spec.venv else Path(sys.executable)
-        inherited = venv_environment(spec.venv) if spec.venv else dict(os.environ)
-        # A library has no use for the pod's secrets, and may log its environment.
-        kept = {k: v for k, v in inherited.items() if not k.startswith(("PODBAKE_", "CODERAI_"))}
-        ours, theirs = socket.socketpair()
-        with theirs:
-            reader, writer = await asyncio.open_connection(sock=ours)
-            try:
-                child = await start_child(
-                    [python, "-I", "-u", "-X", "utf8", _ENTRY, spec.module, str(theirs.fileno())],
-                    env={**kept, **_QUIET, **spec.env},
-                    pass_fds=[theirs.fileno()],
-                    on_line=lambda line: log.debug("%s: %s", spec.name, line),
-                )
-            except BaseException as error:
-                writer.close()
-                if isinstance(error, OSError):
-                    raise Unavailable(
-                        f"{spec.name} cannot start {python}: {error.strerror}",
-                        "Build its venv again, or run `podbake doctor`.",
-                    ) from error
-                raise
+        try:
+            child, reader, writer = await start_connected(
+                [python, "-I", "-u", "-X", "utf8", _ENTRY, spec.module],
+                {**child_environment("library", spec.venv), **_QUIET, **spec.env},
+                on_line=lambda line: log.debug("%s: %s", spec.name, line),
+            )
+        except OSError as error:
+            raise Unavailable(
+                f"{spec.name} cannot start {python}: {error.strerror}",
+                "Build its venv again, or run `podbake doctor`.",
+            ) from error
         worker = cls(spec, child, writer)
         worker.gone = asyncio.create_task(worker._watch(reader))
         return worker
@@ -127,8 +109,7 @@ class Worker:
         if reply is None:
             ending = describe_exit(self._child.returncode)
             raise WorkerDied(f"The {self._name} worker {ending}{self._output()}")
-        if fault := reply.get("error"):
-            raise _ERRORS[fault["kind"]](fault["message"], fault["hint"])
+        raise_if_error(reply)
         result: Json = reply["result"]
         return result
 
@@ -172,8 +153,7 @@ class Worker:
     async def _listen(self, reader: asyncio.StreamReader) -> None:
         with suppress(asyncio.IncompleteReadError, OSError, ValueError):
             while True:
-                text_bytes, _ = LENGTHS.unpack(await reader.readexactly(LENGTHS.size))
-                message = json.loads(await reader.readexactly(text_bytes))
+                message, _ = await read_frame(reader.readexactly)
                 reply = self._replies.get(message["id"])
                 if reply and not reply.done():
                     reply.set_result(message)

@@ -1,16 +1,13 @@
 """From a document and a schema to the API's `structured` value."""
 
 import asyncio
-import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import httpx
 
 from podbake.runtime.errors import BadRequest
-from podbake.runtime.extraction.chat import Chat
 from podbake.runtime.extraction.interview import Answer, Interview
 from podbake.runtime.extraction.parts import Merger
 from podbake.runtime.extraction.schema import (
@@ -24,9 +21,10 @@ from podbake.runtime.extraction.schema import (
 from podbake.runtime.extraction.sources import flagged, trace
 from podbake.runtime.extraction.store import SchemaStore
 from podbake.runtime.extraction.text_index import TextIndex
+from podbake.runtime.extraction.text_model import Chat
 from podbake.runtime.extraction.validation import explain, violations
+from podbake.runtime.openai import Endpoint, api_root, http_client
 from podbake.runtime.results import Document
-from podbake.runtime.serving.endpoint import Endpoint
 
 if TYPE_CHECKING:
     from podbake.runtime.serving import ModelServers
@@ -89,14 +87,10 @@ class Extractor:
             else:
                 key = settings.api_key.get_secret_value().strip() if settings.api_key else ""
                 endpoint = Endpoint(_api_root(settings.url or ""), settings.model or "", key)
-            client = httpx.AsyncClient(
-                base_url=endpoint.url,
-                headers=endpoint.headers,
-                timeout=httpx.Timeout(None, connect=15),
-                trust_env=endpoint.external,
-                verify=_certificates(),
-            )
-            chat = Chat(await stack.enter_async_context(client), settings)
+            http = await stack.enter_async_context(http_client(external=endpoint.external))
+            http.base_url = endpoint.url
+            http.headers.update(endpoint.headers)
+            chat = Chat(http, settings)
             await chat.meet(endpoint.name, endpoint.context)
             yield chat
 
@@ -108,18 +102,11 @@ def failure_of(structured: dict[str, Any] | None) -> str | None:
     return "; ".join(filter(None, reasons)) or None
 
 
-@cache
-def _certificates() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
-
-
 def _api_root(url: str) -> str:
-    """People give the bare host, the API's root or the whole route."""
     try:
-        parsed = httpx.URL(url.rstrip("/").removesuffix("/chat/completions"))
-    except httpx.InvalidURL as error:
+        return str(httpx.URL(api_root(url)))
+    except (ValueError, httpx.InvalidURL) as error:
         raise BadRequest("PODBAKE_EXTRACT_URL is not an address", "Correct it.") from error
-    return str(parsed.copy_with(path="/v1") if parsed.path == "/" else parsed)
 
 
 def _structured(

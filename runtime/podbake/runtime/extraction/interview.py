@@ -6,12 +6,12 @@ from typing import Any
 
 from podbake.runtime.errors import BadRequest, OcrError
 from podbake.runtime.extraction import prompts
-from podbake.runtime.extraction.chat import Chat, Overflow, Reply, Shortened
 from podbake.runtime.extraction.check_digits import format_named
 from podbake.runtime.extraction.parts import estimate_tokens, halve, split
 from podbake.runtime.extraction.schema import Schema
 from podbake.runtime.extraction.subschemas import for_part, for_server
 from podbake.runtime.extraction.text_index import TextIndex
+from podbake.runtime.extraction.text_model import Chat, Overflow, Reply, Shortened
 from podbake.runtime.extraction.validation import drop_forbidden_nulls, explain, violations
 from podbake.runtime.quality import find_cutoff
 

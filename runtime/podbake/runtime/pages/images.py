@@ -7,9 +7,8 @@ from typing import BinaryIO
 from PIL import Image, ImageChops, ImageStat, UnidentifiedImageError
 
 from podbake.runtime.errors import BadRequest, TooLarge
+from podbake.runtime.pages.formats import IMAGE_FORMATS
 
-# Named one by one: Pillow would hand EPS to Ghostscript. It opens a phone's MPO as JPEG.
-_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF", "JPEG2000", "PPM", "AVIF")
 _ORIENTATION, _SUBFILE_TYPE, _REDUCED_COPY = 0x0112, 254, 1
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -22,6 +21,13 @@ _TURNS = {
 }
 
 Image.MAX_IMAGE_PIXELS = None  # the max_pixels setting is checked instead, on every frame
+
+
+def has_colour(bitmap: Image.Image) -> bool:
+    """In grey, a page is a third of the bytes to hold and to send."""
+    size = (bitmap.width // 4 + 1, bitmap.height // 4 + 1)
+    first, *others = bitmap.resize(size, Image.Resampling.NEAREST).split()[:3]
+    return any(ImageChops.difference(first, other).getbbox() for other in others)
 
 
 def _upright(frame: Image.Image) -> Image.Image:
@@ -79,11 +85,11 @@ class ImageFile:
     def __init__(self, stream: BinaryIO, max_pixels: int) -> None:
         self._stream, self._max_pixels = stream, max_pixels
         try:
-            self._image = Image.open(stream, formats=_FORMATS)
+            self._image = Image.open(stream, formats=list(IMAGE_FORMATS))
         except UnidentifiedImageError as error:
             raise BadRequest(
                 "The file is not a PDF or an image, or it is damaged",
-                f"Send a PDF or one of {', '.join(_FORMATS)}.",
+                f"Send a PDF or one of {', '.join(IMAGE_FORMATS)}.",
             ) from error
         self._frames = [n for n in range(self._frame_count()) if self._is_page(n)] or [0]
 

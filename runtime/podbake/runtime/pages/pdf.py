@@ -8,7 +8,7 @@ import pypdfium2 as pdfium
 from PIL import Image
 
 from podbake.runtime.errors import BadRequest
-from podbake.runtime.pages.colour import has_colour
+from podbake.runtime.pages.images import has_colour
 
 _POINTS_PER_INCH = 72
 _MAX_SIDE = 32_000  # tesseract's coordinates are 16-bit

@@ -1,7 +1,6 @@
 """A pool of child processes that count, render and split pages."""
 
 import asyncio
-import json
 import os
 import signal
 import socket
@@ -15,15 +14,15 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from PIL import Image
 
-from podbake.runtime.errors import BadRequest, PageFailed, TooLarge
-from podbake.runtime.pages import wire
+from podbake.runtime.channel import Json, frame_head, raise_if_error, read_frame
+from podbake.runtime.errors import BadRequest, PageFailed
 from podbake.runtime.pages.blank import Ink
+from podbake.runtime.processes import child_environment, socket_for_child
 
 if TYPE_CHECKING:
     from podbake.runtime.settings import Settings
 
 Source = bytes | Path
-_ERRORS = {error.__name__: error for error in (BadRequest, TooLarge, PageFailed)}
 # glibc would give each page's bitmaps back, and faulting them in again costs as much as drawing.
 _KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 
@@ -53,13 +52,13 @@ def as_file(source: Source) -> Iterator[Path]:
 
 class _Worker:
     def __init__(self) -> None:
-        self._channel, theirs = socket.socketpair()
-        self._channel.setblocking(False)
-        with theirs:
+        with socket_for_child() as (self._channel, theirs):
+            self._channel.setblocking(False)
+            # Not `start_child`: a renderer outlives event loops, and has no children to end.
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "podbake.runtime.pages.worker", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                env=_KEEP_FREED | dict(os.environ),
+                [sys.executable, "-P", "-m", "podbake.runtime.pages.worker", str(theirs)],
+                pass_fds=[theirs],
+                env=_KEEP_FREED | child_environment("parser"),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 process_group=0,  # a Ctrl-C is the parent's to handle
@@ -75,10 +74,9 @@ class _Worker:
             rest = rest[received:]
         return content
 
-    async def ask(self, document: BinaryIO, request: dict[str, Any]) -> tuple[Any, bytearray]:
-        socket.send_fds(self._channel, [json.dumps(request).encode()], [document.fileno()])
-        header_size, body_size = wire.LENGTHS.unpack(await self._receive(wire.LENGTHS.size))
-        return json.loads(await self._receive(header_size)), await self._receive(body_size)
+    async def ask(self, document: BinaryIO, request: Json) -> tuple[Json, bytes]:
+        socket.send_fds(self._channel, [b"\0", frame_head(request)], [document.fileno()])
+        return await read_frame(self._receive)
 
     def end(self) -> int:
         self._channel.close()
@@ -128,7 +126,7 @@ class Rasteriser:
             worker.end()
         return _Worker()
 
-    async def _ask(self, source: Source, **request: Any) -> tuple[Any, bytearray]:
+    async def _ask(self, source: Source, **request: Any) -> tuple[Json, bytes]:
         timeout_s = self._settings.raster_timeout_s
         request |= {"max_pixels": self._settings.max_pixels, "timeout_s": timeout_s}
         async with self._turns:
@@ -142,8 +140,7 @@ class Rasteriser:
                     worker.end()
                     raise
             self._idle.append(worker)
-        if "error" in header:
-            raise _ERRORS[header["error"]](header["message"], header["hint"])
+        raise_if_error(header)
         return header, body
 
 

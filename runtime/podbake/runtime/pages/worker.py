@@ -1,33 +1,30 @@
 """The child process that opens documents. It keeps nothing from one request to the next."""
 
-import json
 import signal
-import socket
 import sys
 import warnings
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from podbake.runtime.channel import Channel, error_reply, frame_head
 from podbake.runtime.errors import BadRequest, OcrError, PageFailed
-from podbake.runtime.pages import wire
 from podbake.runtime.pages.blank import measure_ink
-from podbake.runtime.pages.colour import has_colour
-from podbake.runtime.pages.images import ImageFile
+from podbake.runtime.pages.formats import HEAD_BYTES, is_pdf
+from podbake.runtime.pages.images import ImageFile, has_colour
 
 if TYPE_CHECKING:
     from podbake.runtime.pages.pdf import PdfFile
 
 Reply = tuple[dict[str, Any], bytes]
-_IMAGE_MARKS = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
 
 
 def _open(stream: BinaryIO, max_pixels: int) -> "PdfFile | ImageFile":
-    """By the bytes, never the name. PDF readers allow a kilobyte of junk before the mark."""
-    head = stream.read(1028)
+    """By the bytes, never the name."""
+    head = stream.read(HEAD_BYTES)
     stream.seek(0)
     if not head:
         raise BadRequest("The file is empty", "Send the document again.")
-    if b"%PDF-" in head and not head.startswith(_IMAGE_MARKS):
+    if is_pdf(head):
         from podbake.runtime.pages.pdf import PdfFile
 
         return PdfFile(stream)
@@ -60,28 +57,23 @@ def _handle(stream: BinaryIO, request: dict[str, Any]) -> Reply:
             if other_pages
             else BadRequest(f"The file is damaged ({cause})", "Get a whole copy of it.")
         )
-    return {"error": type(failure).__name__, "message": failure.message, "hint": failure.hint}, b""
+    return error_reply(failure), b""
 
 
 def main() -> None:
     warnings.simplefilter("ignore")
-    channel = socket.socket(fileno=int(sys.argv[1]))
-    while True:
-        message, descriptors, _, _ = socket.recv_fds(channel, wire.MAX_REQUEST, 1)
-        if not message:
-            return
-        request = json.loads(message)
-        # The kernel ends an endless page, even inside pdfium and with the parent gone.
-        signal.alarm(request["timeout_s"])
-        with open(descriptors[0], "rb") as stream:
-            header, body = _handle(stream, request)
-        signal.alarm(0)
-        encoded = json.dumps(header).encode()
-        channel.sendall(wire.LENGTHS.pack(len(encoded), len(body)) + encoded)
-        channel.sendall(body)
-        del body
+    channel = Channel(int(sys.argv[1]))
+    with suppress(ConnectionError):
+        while True:
+            with channel.receive_file() as stream:
+                request, _ = channel.receive()
+                # The kernel ends an endless page, even inside pdfium and with the parent gone.
+                signal.alarm(request["timeout_s"])
+                header, body = _handle(stream, request)
+            signal.alarm(0)
+            channel.send(frame_head(header, len(body)), body)
+            del body
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     main()

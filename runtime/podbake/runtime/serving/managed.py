@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import re
 import secrets
 import shlex
@@ -16,8 +15,8 @@ from typing import Any
 
 from podbake.runtime.errors import PageFailed, Unavailable
 from podbake.runtime.gpu import Governor
-from podbake.runtime.processes import Child, describe_exit, start_child, venv_environment
-from podbake.runtime.serving.endpoint import Endpoint, probe
+from podbake.runtime.openai import Endpoint, http_client, probe
+from podbake.runtime.processes import Child, child_environment, describe_exit, start_child
 from podbake.runtime.serving.specs import (
     ENVIRONMENT_DEFAULTS,
     ModelSpec,
@@ -181,8 +180,7 @@ class ManagedServer:
         program = shlex.split(self._launch.command) or [f"{venv}/bin/vllm", "serve"]
         weights = weights_source(self.spec.model, self._launch.data)
         command = command_line(program, self.spec, weights, port, self._governor.card())
-        inherited = venv_environment(venv) if venv else dict(os.environ)
-        kept = {k: v for k, v in inherited.items() if not k.startswith(("PODBAKE_", "CODERAI_"))}
+        kept = child_environment("library", venv)
         environment = ENVIRONMENT_DEFAULTS | kept | {"VLLM_API_KEY": endpoint.key}
         _log.info("Starting the server of %s", self.spec.name)
         try:
@@ -249,8 +247,8 @@ async def _is_dead(endpoint: Endpoint) -> bool:
     import httpx
 
     try:
-        async with httpx.AsyncClient(trust_env=False, verify=False, timeout=5) as client:
-            reply = await client.get(f"{endpoint.url.removesuffix('/v1')}/health")
+        async with http_client(external=False) as client:
+            reply = await client.get(f"{endpoint.url.removesuffix('/v1')}/health", timeout=5)
     except httpx.HTTPError as error:
         return not isinstance(error, httpx.TimeoutException)
     return reply.status_code == 503

@@ -1,1 +1,1 @@
-"""Code that runs inside the engines' venvs: it imports the standard library and its engine only."""
+"""Code that runs inside the engines' venvs, where podbake's dependencies are not installed."""

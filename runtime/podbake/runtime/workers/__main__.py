@@ -5,11 +5,11 @@ from pathlib import Path
 from types import ModuleType
 
 if __name__ == "__main__":
-    # Make these modules importable without putting their venv's packages on the path.
-    here = Path(__file__).resolve()
-    for name, folder in (("podbake", here.parents[2]), ("podbake.runtime", here.parents[1])):
-        sys.modules[name] = ModuleType(name)
-        sys.modules[name].__path__ = [str(folder)]
+    # Make these modules importable without putting podbake's own packages on the path.
+    # Installed, core lies beside the runtime; in a checkout, each part has its own folder.
+    parts = Path(__file__).resolve().parents[2]
+    sys.modules["podbake"] = ModuleType("podbake")
+    sys.modules["podbake"].__path__ = [str(parts), str(parts.parent.parent / "core" / "podbake")]
 
     from podbake.runtime.workers.serve import serve
 

@@ -1,25 +1,14 @@
-"""What a pool and its workers say to each other, over a socket that nothing else writes to.
+"""What a worker module is given, and what it gives back."""
 
-A frame is two lengths, a JSON object, and a page's raw pixels if it carries any. Requests have an
-`id`, which the reply repeats beside `result` or `error`. The first request loads the model.
-"""
-
-import json
-import struct
 import threading
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-LENGTHS = struct.Struct("!IQ")
-Json = dict[str, Any]
+from podbake.runtime.channel import Json as Json
+from podbake.runtime.errors import BadRequest, OcrError, PageFailed, Unavailable
 
 
-def frame_head(message: Json, pixel_bytes: int = 0) -> bytes:
-    text = json.dumps(message, allow_nan=False, default=str).encode()
-    return LENGTHS.pack(len(text), pixel_bytes) + text
-
-
-class WorkerError(Exception):
+class WorkerError(OcrError):
     """A fault with a known cause. `kind` says whether the page, request or engine is lost."""
 
     def __init__(
@@ -28,9 +17,10 @@ class WorkerError(Exception):
         hint: str = "",
         kind: Literal["page", "request", "unavailable"] = "page",
     ) -> None:
-        super().__init__(message)
-        self.hint = hint
+        super().__init__(message, hint)
         self.kind = kind
+        meant = {"page": PageFailed, "request": BadRequest, "unavailable": Unavailable}[kind]
+        self.status = meant.status
 
 
 @dataclass(frozen=True)

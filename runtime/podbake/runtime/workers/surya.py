@@ -24,8 +24,10 @@ from surya.inference.schema import BatchOutputItem
 from surya.layout import LayoutPredictor
 from surya.recognition import RecognitionPredictor
 
+from podbake.runtime.errors import OcrError, Unavailable
+from podbake.runtime.openai import Endpoint
 from podbake.runtime.quality import find_cutoff
-from podbake.runtime.workers.chat import Chat, Reply, Server
+from podbake.runtime.workers.completion import Reply, complete
 from podbake.runtime.workers.protocol import Job, Json, WorkerError
 from podbake.runtime.workers.surya_accents import AccentRepair
 
@@ -35,7 +37,7 @@ _BLOCKS_AT_ONCE = 8
 class _Abandon(BaseException):
     """Passes through surya's `except Exception`, which would retry and then give an empty page."""
 
-    def __init__(self, error: WorkerError) -> None:
+    def __init__(self, error: OcrError) -> None:
         self.error = error
 
 
@@ -54,7 +56,7 @@ class _PageBackend:
         self._job = job
         self.replies: list[Reply] = []
         self.used: list[Reply] = []  # those that the page's text comes from
-        self.failure: WorkerError | None = None
+        self.failure: OcrError | None = None
         self.whole_page: Reply | None = None
         self.repaired: list[int] = []
         self.replay: str | None = None
@@ -83,8 +85,10 @@ class _PageBackend:
         options, accents = self._job.options, self._model.accents
         # Guided decoding would begin its grammar again, so a layout is not resumed.
         continuations = 0 if "response_format" in body else options["continuations"]
-        request = self._model.chat.complete(
-            Server(**options["server"]),
+        server = options["server"]
+        key = server["headers"].get("Authorization", "").removeprefix("Bearer ")
+        request = complete(
+            Endpoint(server["url"], server["name"], key),
             body | ({"return_token_ids": True} if accents else {}),
             continuations,
             self._mend if accents else None,
@@ -96,9 +100,9 @@ class _PageBackend:
                 raise _Abandon(WorkerError("The page was cancelled"))
         try:
             reply = future.result()
-        except WorkerError as error:
+        except OcrError as error:
             self.failure = error
-            if error.kind == "unavailable":
+            if isinstance(error, Unavailable):
                 raise _Abandon(error) from None
             raise
         if reply.truncated:  # half a tag would pass for text
@@ -122,7 +126,6 @@ class _Surya:
         self.max_retries: int = config["max_retries"]
         repair = config["repair_accents"]
         self.accents = AccentRepair(config["tokenizer"], config["weights"]) if repair else None
-        self.chat = Chat()
         self.loop = asyncio.new_event_loop()
         threading.Thread(target=self.loop.run_forever, daemon=True).start()
         openai_client.encode_image_b64 = partial(_encode, threading.Semaphore(config["encoders"]))
