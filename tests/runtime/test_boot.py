@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from podbake.runtime.boot.folders import writable_environment
+from podbake.runtime.boot.__main__ import writable_environment
 from tests.support.pod import BOOT
 
 

@@ -11,8 +11,9 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from podbake.core.manifest import ImageManifest
+from podbake.runtime import venvs
 from podbake.runtime.api import engine_routes
-from podbake.runtime.engines import builds, hub
+from podbake.runtime.engines import hub
 from podbake.runtime.gpu.cards import Card
 from podbake.runtime.gpu.governor import Governor
 from tests.support import CASES
@@ -279,7 +280,7 @@ def test_a_dropped_page_shows_its_stamp_and_signature(visit, tmp_path, engine_ve
 def test_a_missing_venv_is_built_with_its_log(visit, pod, tmp_path, monkeypatch):
     wheel = CASES / "wheels/exec_bit/case_exec-1.0-py3-none-any.whl"
     lock = tmp_path / "doctr.lock"
-    monkeypatch.setattr(builds, "find_lock", {"doctr": lock}.get)
+    monkeypatch.setattr(venvs, "find_lock", {"doctr": lock}.get)
     monkeypatch.setenv("PIP_FIND_LINKS", str(wheel.parent))
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     tab = visit(pod, "engines")

@@ -6,8 +6,8 @@ import sysconfig
 
 import pytest
 
-from podbake.runtime.detection.marks import detector_marks, layout_marks, without_duplicates
 from podbake.runtime.engines.base import PageOptions
+from podbake.runtime.engines.marks import detector_marks, layout_marks, without_duplicates
 from podbake.runtime.errors import BadRequest, Unavailable
 from podbake.runtime.results import Page, Region
 from tests.support import ROOT

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from podbake.runtime.engines.base import WorkerSpec
 from podbake.runtime.engines.pool import WorkerPool
-from podbake.runtime.engines.pooled import to_page
-from podbake.runtime.engines.spec import WorkerSpec
+from podbake.runtime.engines.resident import to_page
 from podbake.runtime.errors import PageFailed, Unavailable
 from podbake.runtime.gpu import Card, Governor
 from podbake.runtime.settings.sections import GpuSettings

@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 from podbake.core.manifest import VenvRecord
-from podbake.runtime.engines import builds, venvs
+from podbake.runtime import venvs
 from podbake.runtime.engines.base import PageOptions
-from podbake.runtime.engines.devices import on_gpu
 from podbake.runtime.engines.worker import probe_bitmap
 from podbake.runtime.errors import BadRequest, Unavailable
 from podbake.runtime.gpu import Governor
 from podbake.runtime.settings.sections import GpuSettings
+from podbake.runtime.venvs import on_gpu
 from tests.support import CASES
 from tests.support.engines import lay_out, until
 
@@ -28,7 +28,7 @@ def lock(tmp_path, monkeypatch):
     path.write_text(
         f"case-exec==1.0 --hash=sha256:{hashlib.sha256(WHEEL.read_bytes()).hexdigest()}"
     )
-    monkeypatch.setattr(builds, "find_lock", lambda name: path)
+    monkeypatch.setattr(venvs, "find_lock", lambda name: path)
     monkeypatch.setenv("PIP_FIND_LINKS", str(WHEEL.parent))
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     return path
@@ -99,7 +99,7 @@ async def test_without_auto_build_the_error_gives_the_command(hub, lock, tmp_pat
 
 
 async def test_an_image_without_the_lock_says_which_image_has_the_engine(hub, monkeypatch):
-    monkeypatch.setattr(builds, "find_lock", lambda name: None)
+    monkeypatch.setattr(venvs, "find_lock", lambda name: None)
     assert "an image that has it, such as `ocr`" in (await refusal(hub())).hint
     assert "no lock" in (await refusal(hub(doctr={"auto_build": True}))).message
 

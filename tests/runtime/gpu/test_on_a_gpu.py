@@ -12,10 +12,10 @@ import pytest
 from podbake.runtime.doctor import diagnose
 from podbake.runtime.engines.base import PageOptions
 from podbake.runtime.engines.hub import Engines
-from podbake.runtime.engines.venvs import find_venv, uses_cuda
 from podbake.runtime.gpu import own_card
 from podbake.runtime.processes import group_members
 from podbake.runtime.settings import load_settings
+from podbake.runtime.venvs import find_venv, uses_cuda
 from tests.support import podbake
 from tests.support.cards import GB
 from tests.support.classic_surya import classic_venv

@@ -18,7 +18,7 @@ from podbake.runtime.api import chat, engine_routes, ocr_routes, settings_routes
 from podbake.runtime.api.docs import docs_page
 from podbake.runtime.api.guard import Guard, error_response, needs_token
 from podbake.runtime.api.service import Service
-from podbake.runtime.boot.phases import phase
+from podbake.runtime.bootlog import phase
 from podbake.runtime.console.routes import router as console_router
 from podbake.runtime.engines.hub import Engines
 from podbake.runtime.errors import OcrError

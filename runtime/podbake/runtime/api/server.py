@@ -14,7 +14,7 @@ from fastapi import FastAPI
 
 from podbake.runtime.api.listening import beyond_loopback, listen, tls_context
 from podbake.runtime.api.service import Service
-from podbake.runtime.boot.phases import phase
+from podbake.runtime.bootlog import phase
 from podbake.runtime.errors import OcrError
 from podbake.runtime.settings.loading import misspelt_variables
 

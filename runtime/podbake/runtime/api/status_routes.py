@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from podbake.core.version import __version__
 from podbake.runtime.api.service import TheService
-from podbake.runtime.boot.phases import phases, uptime
+from podbake.runtime.bootlog import phases, uptime
 
 router = APIRouter(tags=["status"])
 

@@ -1,6 +1,8 @@
-"""What the page pipeline asks of an engine."""
+"""What the page pipeline asks of an engine, and what an engine asks of its workers."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from PIL.Image import Image
@@ -8,10 +10,10 @@ from PIL.Image import Image
 from podbake.runtime.results import Page
 
 if TYPE_CHECKING:
-    from podbake.runtime.engines.builds import Venvs
     from podbake.runtime.gpu.governor import Governor
     from podbake.runtime.serving import ModelServers
     from podbake.runtime.settings import Settings
+    from podbake.runtime.venvs import Venvs
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,7 @@ class Engine(Protocol):
 
 
 class ManagedEngine(Engine, Protocol):
-    """What the hub asks as well. Its class is called with an `EngineContext`, and starts nothing.
-
-    That call raises BadRequest if the settings forbid the engine.
-    """
+    """What the hub asks as well. Its class takes an `EngineContext`, and starts nothing."""
 
     async def load(self) -> None:
         """Return once it has made a real prediction."""
@@ -63,3 +62,19 @@ class EngineContext:
     governor: "Governor"
     servers: "ModelServers"
     venvs: "Venvs"
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    name: str  # the engine, in messages and to the governor
+    module: str  # in podbake.runtime.workers, or the path of a .py file
+    venv: Path | None = None  # None: the runtime's own interpreter
+    config: Mapping[str, Any] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+    instances: int = 1
+    lanes: int = 1  # pages in flight in one worker
+    vram: int = 0  # bytes for each worker; 0 on the CPU
+    page_timeout: float = 300
+    load_timeout: float = 900
+    # The options of the prediction that proves a worker ready; None makes none.
+    probe: Mapping[str, Any] | None = field(default_factory=dict)

@@ -3,21 +3,22 @@
 import asyncio
 import logging
 from collections.abc import Coroutine
+from ctypes.util import find_library
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from PIL.Image import Image
 
-from podbake.runtime.detection import Detection
 from podbake.runtime.engines.base import Engine, EngineContext, ManagedEngine, PageOptions
-from podbake.runtime.engines.builds import Venvs
-from podbake.runtime.engines.tesseract import library_installed
-from podbake.runtime.engines.venvs import find_venv
+from podbake.runtime.engines.detection import Detection
 from podbake.runtime.errors import BadRequest, OcrError, Unavailable
 from podbake.runtime.gpu.governor import Governor
 from podbake.runtime.results import DetectMode, Mark, Page
 from podbake.runtime.serving import ModelServers
 from podbake.runtime.settings import KINDS, EngineKind, Settings, kind_in
+from podbake.runtime.settings.engines import ServedModelSettings
+from podbake.runtime.venvs import Venvs, find_venv
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +26,24 @@ log = logging.getLogger(__name__)
 _RELOAD_PATIENCE_S = 30
 
 
+@cache
+def library_installed(library: str = "tesseract") -> bool:
+    return find_library(library) is not None
+
+
+def is_installed(kind: EngineKind, settings: Settings) -> bool:
+    """Whether this pod has what the engine reads with: its venv, a server, or its library."""
+    if kind.venv:
+        return find_venv(kind.venv, settings) is not None
+    if isinstance(section := settings.section(kind), ServedModelSettings):
+        return bool(section.server_url or settings.vllm.command or find_venv("vllm", settings))
+    return kind.library is None or library_installed(kind.library)
+
+
 def _inputs(kind: EngineKind, settings: Settings) -> tuple[object, ...]:
     """The settings that an engine's workers are made from."""
     return (
-        getattr(settings, kind.name),
+        settings.section(kind),
         settings.data,
         settings.vllm if kind.served else None,
         settings.lang if kind.language_aware else None,
@@ -51,7 +66,7 @@ class Engines:
 
     def get(self, name: str | None = None) -> Engine:
         """An engine by its name or alias; it stays good across reloads."""
-        kind = self._kind(name or self.settings.default_engine)
+        kind = kind_in(self.settings, name or self.settings.default_engine)
         self._current(kind)
         return _Handle(kind.name, kind, self)
 
@@ -69,9 +84,9 @@ class Engines:
 
     async def ready(self) -> None:
         """Return once the default engine has made a prediction, or raise what prevents it."""
-        kind = self._kind(self.settings.default_engine)
+        kind = kind_in(self.settings, self.settings.default_engine)
         # A pod that holds no engine is there to serve its model.
-        if self._installed(kind) or not self.settings.vllm.model:
+        if is_installed(kind, self.settings) or not self.settings.vllm.model:
             engine = self._current(kind)
             # Asking again after an eviction would take the GPU back at every probe.
             if engine is not self._proven or engine.describe()["state"] == "failed":
@@ -119,29 +134,21 @@ class Engines:
         finally:
             await self.servers.close()
 
-    def _kind(self, name: str) -> EngineKind:
-        return kind_in(self.settings, name)
-
     def _current(self, kind: EngineKind) -> ManagedEngine:
         if self._closed:
             raise Unavailable("The pod is shutting down", "Try again.", retry_after=1)
-        if not getattr(self.settings, kind.name).enabled:
+        section = self.settings.section(kind)
+        if not section.enabled:
             raise BadRequest(
                 f"The {kind.name} engine is disabled",
                 f"Set PODBAKE_{kind.name.upper()}_ENABLED=true, or choose another engine.",
             )
+        if refusal := section.refusal():
+            raise refusal
         if kind not in self._engines:
             context = EngineContext(self.settings, self.governor, self.servers, self._venvs)
             self._engines[kind] = kind.create(context)
         return self._engines[kind]
-
-    def _installed(self, kind: EngineKind) -> bool:
-        if kind.venv:
-            return find_venv(kind.venv, self.settings) is not None
-        if kind.served:
-            external = getattr(self.settings, kind.name).server_url or self.settings.vllm.command
-            return bool(external) or find_venv("vllm", self.settings) is not None
-        return library_installed()
 
     def _proof(self, engine: ManagedEngine) -> "asyncio.Task[None]":
         """One for all who ask, or each probe of a loading model would queue a page of its own."""
@@ -166,7 +173,7 @@ class Engines:
         except OcrError as error:
             state = {"enabled": False, "reason": error.detail, "state": "disabled"}
         venv = self.build_log(kind.venv) if kind.venv else None
-        if state["state"] == "idle" and not self._installed(kind):
+        if state["state"] == "idle" and not is_installed(kind, self.settings):
             state["state"] = "building" if venv and venv["state"] == "building" else "missing"
         return {
             "kind": "model" if kind.served else "pipeline",

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from PIL.Image import Image
 
-from podbake.runtime.engines.spec import WorkerSpec
+from podbake.runtime.engines.base import WorkerSpec
 from podbake.runtime.engines.worker import Worker, WorkerDied
 from podbake.runtime.errors import OcrError, PageFailed, Unavailable
 from podbake.runtime.gpu.governor import Governor

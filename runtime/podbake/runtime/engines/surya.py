@@ -6,19 +6,18 @@ from typing import Any
 
 from PIL.Image import Image
 
-from podbake.runtime.engines.base import EngineContext, ManagedEngine, PageOptions
+from podbake.runtime.engines.base import EngineContext, ManagedEngine, PageOptions, WorkerSpec
 from podbake.runtime.engines.blocks import Block, build_page, html_to_text
 from podbake.runtime.engines.pool import WorkerPool
 from podbake.runtime.engines.served import ServedEngine, server_fields
-from podbake.runtime.engines.spec import WorkerSpec
 from podbake.runtime.engines.surya_classic import ClassicSuryaEngine
-from podbake.runtime.engines.venvs import find_venv, has_module, installed_version
 from podbake.runtime.errors import Unavailable
 from podbake.runtime.processes import usable_cores
 from podbake.runtime.results import Page
 from podbake.runtime.serving import Endpoint
 from podbake.runtime.serving.specs import weights_source
 from podbake.runtime.settings.engines.surya import is_classic
+from podbake.runtime.venvs import find_venv, has_module, installed_version
 
 
 class SuryaEngine:

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from podbake.runtime.engines.base import PageOptions
+from podbake.runtime.engines.base import PageOptions, WorkerSpec
 from podbake.runtime.engines.languages import iso_languages
-from podbake.runtime.engines.pooled import PooledEngine
-from podbake.runtime.engines.spec import WorkerSpec
-from podbake.runtime.engines.venvs import uses_cuda
+from podbake.runtime.engines.resident import PooledEngine
 from podbake.runtime.serving.specs import weights_folder, weights_source
+from podbake.runtime.venvs import on_gpu
 
 
 class ClassicSuryaEngine(PooledEngine):
@@ -20,7 +19,7 @@ class ClassicSuryaEngine(PooledEngine):
     def spec(self) -> WorkerSpec:
         settings, data = self.context.settings.surya, self.context.settings.data
         venv = self.context.venvs.require(self.name, self.context.settings)
-        on_gpu = uses_cuda(venv) and self.context.governor.card() is not None
+        gpu = on_gpu(self.name, "auto", venv, self.context.governor)
         models = (settings.detection_model, settings.recognition_model)
         return WorkerSpec(
             name=self.name,
@@ -31,13 +30,13 @@ class ClassicSuryaEngine(PooledEngine):
             env={
                 "DETECTOR_MODEL_CHECKPOINT": weights_source(settings.detection_model, data),
                 "RECOGNITION_MODEL_CHECKPOINT": weights_source(settings.recognition_model, data),
-                "TORCH_DEVICE": "cuda" if on_gpu else "cpu",
+                "TORCH_DEVICE": "cuda" if gpu else "cpu",
                 "DETECTOR_BATCH_SIZE": "2",
                 "RECOGNITION_BATCH_SIZE": "16",
                 "TQDM_DISABLE": "1",
             },
             instances=self.instances,
-            vram=round(settings.vram_gb * 1e9) if on_gpu else 0,
+            vram=round(settings.vram_gb * 1e9) if gpu else 0,
             page_timeout=settings.page_timeout_s,
             load_timeout=settings.load_timeout_s,
         )

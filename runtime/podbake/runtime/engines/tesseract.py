@@ -1,22 +1,14 @@
 """Tesseract, from the system's library, kept loaded in a worker for each core."""
 
-from ctypes.util import find_library
-from functools import cache
 from typing import Any
 
 from PIL.Image import Image
 
-from podbake.runtime.engines.base import PageOptions
+from podbake.runtime.engines.base import PageOptions, WorkerSpec
 from podbake.runtime.engines.languages import tesseract_languages
-from podbake.runtime.engines.pooled import PooledEngine
-from podbake.runtime.engines.spec import WorkerSpec
+from podbake.runtime.engines.resident import PooledEngine
 from podbake.runtime.processes import usable_cores
 from podbake.runtime.results import Page
-
-
-@cache
-def library_installed() -> bool:
-    return find_library("tesseract") is not None
 
 
 class TesseractEngine(PooledEngine):

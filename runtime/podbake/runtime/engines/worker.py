@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from podbake.runtime import workers
 from podbake.runtime.channel import Json, frame_head, raise_if_error, read_frame
-from podbake.runtime.engines.spec import WorkerSpec
+from podbake.runtime.engines.base import WorkerSpec
 from podbake.runtime.errors import BadRequest, PageFailed, Unavailable
 from podbake.runtime.processes import Child, child_environment, describe_exit, start_connected
 

@@ -5,26 +5,22 @@ import logging
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from podbake.runtime.engines.builds import Venvs
 from podbake.runtime.errors import OcrError, Unavailable
 from podbake.runtime.gpu import Governor
 from podbake.runtime.serving.endpoint import Endpoint, probe
 from podbake.runtime.serving.managed import Launch, ManagedServer
 from podbake.runtime.serving.specs import ModelSpec, offered_specs, spec_for
-
-if TYPE_CHECKING:
-    from podbake.runtime.settings import Settings
+from podbake.runtime.settings import Settings
+from podbake.runtime.venvs import Venvs
 
 _log = logging.getLogger(__name__)
 _PAUSE_AFTER_FAILURE_S = 30
 
 
 class ModelServers:
-    def __init__(
-        self, settings: "Settings", governor: Governor, venvs: Venvs | None = None
-    ) -> None:
+    def __init__(self, settings: Settings, governor: Governor, venvs: Venvs | None = None) -> None:
         self._settings = settings
         self._governor = governor
         self._venvs = venvs or Venvs()
@@ -109,7 +105,7 @@ class ModelServers:
         known = [*self.specs(), *(server.spec for server in self._managed.values())]
         return [self.status(spec) for spec in dict.fromkeys([*known, *self._external])]
 
-    async def reload(self, settings: "Settings") -> None:
+    async def reload(self, settings: Settings) -> None:
         """Servers that the settings outdate finish their requests and go; the others stay."""
         relaunch = _launch_settings(settings) != _launch_settings(self._settings)
         withdrawn = set(self.specs()) - set(offered_specs(settings))
@@ -175,5 +171,5 @@ class ModelServers:
         return task
 
 
-def _launch_settings(settings: "Settings") -> object:
+def _launch_settings(settings: Settings) -> object:
     return settings.data, settings.vllm.command, settings.vllm.venv, settings.vllm.start_timeout_s

@@ -1,25 +1,28 @@
 """Runs the detector where ultralytics is: in this process, or in a worker of a venv that has it."""
 
+import asyncio
 import sys
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from PIL.Image import Image
 
-from podbake.runtime.detection.inprocess import InProcess
-from podbake.runtime.detection.marks import detector_marks, layout_marks, without_duplicates
-from podbake.runtime.engines.devices import on_gpu
+from podbake.runtime.engines.base import WorkerSpec
+from podbake.runtime.engines.marks import detector_marks, layout_marks, without_duplicates
 from podbake.runtime.engines.pool import WorkerPool
-from podbake.runtime.engines.spec import WorkerSpec
-from podbake.runtime.engines.venvs import find_venv, has_module
-from podbake.runtime.errors import BadRequest, OcrError, Unavailable
+from podbake.runtime.engines.worker import probe_bitmap
+from podbake.runtime.errors import BadRequest, OcrError, PageFailed, Unavailable
 from podbake.runtime.gpu.governor import Governor
 from podbake.runtime.results import DetectMode, Mark, Page, Region
-from podbake.runtime.settings import Settings
+from podbake.runtime.settings import KINDS, Settings
+from podbake.runtime.venvs import find_venv, has_module, on_gpu
+from podbake.runtime.workers import yolo
+from podbake.runtime.workers.protocol import Job, Json
 
 _WEIGHTS = "signature-yolo.pt"
-_VENVS = ("surya", "doctr", "paddle", "vllm")
 _NO_LAYOUT = "This engine gives no layout, so detect=layout finds nothing: use detect=detector."
 
 
@@ -42,7 +45,9 @@ def find_host(settings: Settings) -> Path | None:
     elif find_spec("ultralytics"):
         return None
     else:
-        venvs = [found.path for name in _VENVS if (found := find_venv(name, settings))]
+        # From the last, as the generative engines' venvs are the likeliest to hold it.
+        names = [*(kind.venv for kind in reversed(KINDS) if kind.venv), "vllm"]
+        venvs = [found.path for name in names if (found := find_venv(name, settings))]
     if host := next((venv for venv in venvs if has_module(venv, "ultralytics")), None):
         return host
     raise Unavailable(
@@ -50,6 +55,74 @@ def find_host(settings: Settings) -> Path | None:
         + (f"not in {configured}" if configured else "in no venv here"),
         "Use the `ocr` image, run `podbake venv ocr surya`, or use detect=layout.",
     )
+
+
+class InProcess:
+    """Stands where a `WorkerPool` would, and saves a second copy of torch.
+
+    A thread cannot be killed, so a late page is only left.
+    """
+
+    def __init__(self, spec: WorkerSpec, governor: Governor) -> None:
+        self.spec = spec
+        self._governor = governor
+        self._tenant = governor.register(spec.name, spec.vram, self._evict)
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix=spec.name)
+        self._turn = asyncio.Lock()
+        self._model: yolo.Detector | None = None
+
+    async def run(self, bitmap: Image, options: Mapping[str, Any]) -> Json:
+        async with self._governor.hold(self._tenant), self._turn:
+            model = await self._loaded()
+            try:
+                async with asyncio.timeout(self.spec.page_timeout):
+                    return await asyncio.wrap_future(
+                        self._thread.submit(model.read, _job(bitmap, options))
+                    )
+            except Exception as error:
+                raise PageFailed(f"The detector failed on this page: {error!r}") from error
+
+    async def load(self) -> None:
+        if self._model is None:
+            async with self._governor.hold(self._tenant), self._turn:
+                await self._loaded()
+
+    def describe(self) -> Json:
+        if self._model is None:
+            return {"state": "loading" if self._turn.locked() else "idle", "vram": 0}
+        return {"state": "ready", "vram": self.spec.vram, **self._model.info}
+
+    async def close(self) -> None:
+        async with self._turn:
+            await self._evict()
+            self._governor.unregister(self._tenant)
+
+    async def _loaded(self) -> yolo.Detector:
+        if self._model is None:
+            try:
+                async with asyncio.timeout(self.spec.load_timeout):
+                    self._model = await asyncio.wrap_future(self._thread.submit(self._load))
+            except Exception as error:
+                self._tenant.resident = False
+                raise Unavailable(
+                    f"The detector failed to load: {str(error) or repr(error)}",
+                    getattr(error, "hint", ""),
+                ) from error
+        return self._model
+
+    def _load(self) -> yolo.Detector:
+        model = yolo.load(dict(self.spec.config))
+        model.read(_job(probe_bitmap(), self.spec.probe or {}))
+        return model
+
+    async def _evict(self) -> None:
+        model, self._model = self._model, None
+        if model:
+            await asyncio.wrap_future(self._thread.submit(model.unload))
+
+
+def _job(bitmap: Image, options: Mapping[str, Any]) -> Job:
+    return Job(bitmap.mode, bitmap.width, bitmap.height, bitmap.tobytes(), dict(options))
 
 
 class Detection:

@@ -1,31 +1,122 @@
-"""Venvs that engines need: found, or built in the background from their locks."""
+"""The venvs that engines need: found, told from their files, or built from their locks."""
 
 import asyncio
 import logging
 import math
+import os
 import shlex
 import sys
 import time
 from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from podbake.core.manifest import own_manifest
-from podbake.resolver.hostvenv import find_lock
-from podbake.runtime.engines.venvs import configured_venv, data_venv, find_venv, usual_places
+from packaging.utils import canonicalize_name
+
+from podbake.core.manifest import VENVS_PATH, own_manifest
+from podbake.core.torch import cuda_version
+from podbake.resolver.hostvenv import built_from, find_lock, home_venv
 from podbake.runtime.errors import BadRequest, Unavailable
+from podbake.runtime.gpu import Governor
 from podbake.runtime.processes import describe_exit, start_child
-
-if TYPE_CHECKING:
-    from podbake.runtime.settings import Settings
+from podbake.runtime.settings import KINDS, Settings
 
 log = logging.getLogger(__name__)
 
-# The built-in profile that declares each venv.
-PROFILES = {"surya": "ocr", "paddle": "ocr", "doctr": "ocr", "vllm": "vllm"}
+# The built-in profile that declares each venv, and the distribution that it is there for.
+PROFILES = {kind.venv: kind.profile for kind in KINDS if kind.venv} | {"vllm": "vllm"}
+PACKAGES = {kind.venv: kind.package for kind in KINDS if kind.venv} | {"vllm": "vllm"}
 _RETRY_AFTER_S = 15
 _PAUSE_AFTER_FAILURE_S = 60
+
+Source = Literal["setting", "baked", "data", "home"]
+
+
+@dataclass(frozen=True)
+class FoundVenv:
+    path: Path
+    source: Source
+
+
+def data_venv(name: str, settings: Settings) -> Path:
+    return settings.data / "venvs" / name
+
+
+def usual_places(name: str, settings: Settings) -> list[FoundVenv]:
+    return [
+        FoundVenv(Path(VENVS_PATH, name), "baked"),
+        FoundVenv(data_venv(name, settings), "data"),
+        FoundVenv(home_venv(name), "home"),
+    ]
+
+
+def find_venv(name: str, settings: Settings, configured: Path | None = None) -> FoundVenv | None:
+    """The first that is whole: by setting, then baked, in the data folder, in the home folder."""
+    places = usual_places(name, settings)
+    if configured := configured or configured_venv(name, settings):
+        places.insert(0, FoundVenv(configured.expanduser().absolute(), "setting"))
+    return next((place for place in places if _is_usable(name, place)), None)
+
+
+def configured_venv(name: str, settings: Settings) -> Path | None:
+    return getattr(getattr(settings, name, None), "venv", None)
+
+
+def _is_usable(name: str, place: FoundVenv) -> bool:
+    if not os.path.exists(place.path / "bin" / "python"):
+        return False
+    if place.source in ("setting", "baked"):
+        return True
+    pins = built_from(place.path)
+    # A volume outlives its image: a venv of other pins than this image ships is built again.
+    record = manifest.venvs.get(name) if (manifest := own_manifest()) else None
+    return pins is not None and (record is None or record.lock_sha256 in (None, pins))
+
+
+def installed_version(venv: Path, distribution: str) -> str | None:
+    for record in venv.glob("lib/python*/site-packages/*.dist-info"):
+        name, _, version = record.stem.partition("-")
+        if canonicalize_name(name) == canonicalize_name(distribution):
+            return version
+    return None
+
+
+def has_module(venv: Path, module: str) -> bool:
+    return any(venv.glob(f"lib/python*/site-packages/{module}/__init__.py"))
+
+
+def cuda_build(venv: Path) -> tuple[int, int] | None:
+    """The version of CUDA that its torch or Paddle was built for."""
+    for module in ("torch/version.py", "paddle/version/__init__.py"):
+        for path in venv.glob(f"lib/python*/site-packages/{module}"):
+            if version := cuda_version(path.read_text(encoding="utf-8")):
+                return version
+    return None
+
+
+def uses_cuda(venv: Path) -> bool:
+    """Whether it holds a GPU build of torch, Paddle or ONNX Runtime."""
+    named = any(installed_version(venv, name) for name in ("paddlepaddle-gpu", "onnxruntime-gpu"))
+    return named or cuda_build(venv) is not None
+
+
+def on_gpu(name: str, wanted: str, venv: Path, governor: Governor) -> bool:
+    """Decided before a worker starts, as the governor must make room for it first."""
+    if wanted == "cpu":
+        return False
+    if not uses_cuda(venv):
+        fault = f"{venv} holds a CPU build"
+    elif governor.card() is None:
+        fault = "no NVIDIA card is visible"
+    else:
+        return True
+    if wanted == "gpu":
+        raise Unavailable(
+            f"{name} is set to use the GPU, but {fault}",
+            f"Set PODBAKE_{name.upper()}_DEVICE=auto, or run `podbake doctor`.",
+        )
+    return False
 
 
 @dataclass
@@ -41,7 +132,7 @@ class Venvs:
         self._builds: dict[str, _Build] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def require(self, name: str, settings: "Settings") -> Path:
+    def require(self, name: str, settings: Settings) -> Path:
         """The venv's folder. Raises Unavailable, after starting its build if that is allowed."""
         configured = configured_venv(name, settings)
         if found := find_venv(name, settings):
@@ -70,7 +161,7 @@ class Venvs:
             f"or set PODBAKE_{name.upper()}_AUTO_BUILD=true.",
         )
 
-    def build(self, name: str, settings: "Settings") -> dict[str, Any]:
+    def build(self, name: str, settings: Settings) -> dict[str, Any]:
         """Start building a venv into the data folder, unless it exists or is on its way."""
         if self.status(name, settings)["state"] in ("missing", "failed"):
             lock = _lock(name)
@@ -80,7 +171,7 @@ class Venvs:
             task.add_done_callback(self._tasks.remove)
         return self.status(name, settings)
 
-    def status(self, name: str, settings: "Settings") -> dict[str, Any]:
+    def status(self, name: str, settings: Settings) -> dict[str, Any]:
         if name not in PROFILES:
             raise BadRequest(
                 f"There is no venv named {name[:60]!r}", f"Choose from {', '.join(PROFILES)}."
@@ -117,14 +208,14 @@ def _elsewhere(name: str) -> str:
     )
 
 
-def build_command(name: str, settings: "Settings") -> str:
+def build_command(name: str, settings: Settings) -> str:
     # An image holds no profile but its own, whose lock may be of a GPU build.
     profile = manifest.profile if (manifest := own_manifest()) else PROFILES[name]
     into = str(data_venv(name, settings))
     return shlex.join(["podbake", "venv", profile, name, "--into", into])
 
 
-def how_to_get(name: str, settings: "Settings") -> str:
+def how_to_get(name: str, settings: Settings) -> str:
     return f"Run `{build_command(name, settings)}`." if find_lock(name) else _elsewhere(name)
 
 
