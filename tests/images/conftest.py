@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from podbake.core.cache import Cache
-from podbake.images.registry import exchange
+from podbake.images.registry import transport
 from tests.images.registry.servers import forward, serving
 from tests.images.samples import new_name
 from tests.support.registry import log_in, password_auth, registry_server
@@ -32,7 +32,7 @@ def loopback_only(docker_config, monkeypatch):
         return look_up(host, *arguments, **options)
 
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
-    monkeypatch.setattr(exchange, "PAUSES", (0,) * len(exchange.PAUSES))
+    monkeypatch.setattr(transport, "PAUSES", (0,) * len(transport.PAUSES))
 
 
 @pytest.fixture

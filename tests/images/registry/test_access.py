@@ -11,8 +11,8 @@ from podbake.core.errors import InputError
 from podbake.images.daemon import load
 from podbake.images.registry import parse_reference, pull, push
 from podbake.images.registry.credentials import Credentials
-from podbake.images.registry.errors import RegistryError
-from podbake.images.registry.sightings import Sightings
+from podbake.images.registry.repository import BlobInfoCache
+from podbake.images.registry.transport import RegistryError
 from tests.images.registry.servers import (
     REFRESH_TOKEN,
     Answer,
@@ -209,7 +209,7 @@ def test_one_token_serves_a_push_and_another_its_mounts(tokens, cache):
 
 def test_a_repository_that_may_not_be_read_is_not_mounted_from(tokens, cache):
     address, image = tokens[2].address, image_of(new_tars(2))
-    Sightings(parse_reference(f"{address}/closed/parent"), cache).record(image)
+    BlobInfoCache(parse_reference(f"{address}/closed/parent"), cache).record(image)
     assert push(image, f"{address}/{new_name()}", cache).uploaded == image.layers
 
 

@@ -4,10 +4,11 @@ import subprocess
 import pytest
 
 from podbake.core.errors import InputError, PodbakeError
+from podbake.core.platform import ARM64
 from podbake.images.image import INDEX_TYPE, MANIFEST_TYPE, digest_of
 from podbake.images.registry import fetch_layers, parse_reference, pull, push
-from podbake.images.registry.errors import RegistryError
 from podbake.images.registry.repository import Repository
+from podbake.images.registry.transport import RegistryError
 from tests.images.registry.servers import Answer, forward
 from tests.images.samples import image_of, new_tar, new_tars, tars_of
 
@@ -88,6 +89,14 @@ def test_another_platform_is_refused(name, cache):
     for reference in (name, f"{name}@{arm.digest}"):
         with pytest.raises(InputError, match="is for linux/arm64"):
             pull(reference, cache)
+
+
+def test_another_platform_can_be_asked_for(name, cache):
+    amd, arm = image_of(new_tars(1)), image_of(new_tars(1), "arm64")
+    publish_index(name, {"linux/amd64": amd, "linux/arm64/v8": arm}, cache)
+    assert pull(name, cache, ARM64).digest == arm.digest
+    with pytest.raises(InputError, match="is for linux/amd64"):
+        pull(f"{name}@{amd.digest}", cache, ARM64)
 
 
 @pytest.mark.parametrize("heeds_ranges", [True, False])

@@ -15,9 +15,9 @@ from podbake.core.errors import InputError, PodbakeError
 from podbake.core.progress import Progress
 from podbake.images.image import INDEX_TYPE, digest_of
 from podbake.images.registry import parse_reference, pull, push
-from podbake.images.registry.errors import RegistryError
-from podbake.images.registry.referrers import SBOM_TYPE
+from podbake.images.registry.pushing import SBOM_TYPE
 from podbake.images.registry.repository import Repository
+from podbake.images.registry.transport import RegistryError
 from tests.images.registry.servers import Answer, error_answer, forward
 from tests.images.samples import image_of, new_tar, new_tars, tars_of
 

@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from podbake.core.errors import InputError
 from podbake.images.registry import Reference, parse_reference
 from podbake.images.registry.auth import Challenge, parse_challenge
-from podbake.images.registry.errors import RegistryError
-from podbake.images.registry.transport import origin_of, require_safe
+from podbake.images.registry.transport import RegistryError, origin_of, require_safe
 
 DIGEST = "sha256:" + "ab" * 32
 

@@ -10,9 +10,15 @@ from urllib.parse import urlencode
 
 from podbake.core.errors import PodbakeError
 from podbake.images.registry.credentials import Credentials, find_credentials
-from podbake.images.registry.errors import RegistryError
-from podbake.images.registry.exchange import exchange, raise_if_busy, with_query
-from podbake.images.registry.transport import Response, Transport, origin_of
+from podbake.images.registry.transport import (
+    RegistryError,
+    Response,
+    Transport,
+    exchange,
+    origin_of,
+    raise_if_busy,
+    with_query,
+)
 
 Scopes = tuple[str, ...]
 _PARAMETER = r'([\w-]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*))'

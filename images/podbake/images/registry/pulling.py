@@ -1,23 +1,21 @@
 """Pulling an image into the cache; a layer is fetched when it is first opened."""
 
-import hashlib
 import json
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 from podbake.core.cache import Cache
 from podbake.core.errors import InputError
+from podbake.core.files import write_hashed
+from podbake.core.platform import AMD64, Architecture, platform_name
 from podbake.core.progress import SILENT, Advance, Progress
 from podbake.core.text import format_size
 from podbake.images.image import Image, checked_digest, image_from_blobs
-from podbake.images.registry.errors import Interrupted, RegistryError
-from podbake.images.registry.exchange import retrying
-from podbake.images.registry.parallel import CHUNK, HighWater, in_parallel
+from podbake.images.registry.blobs import download, in_parallel
 from podbake.images.registry.reference import Reference, parse_reference
-from podbake.images.registry.repository import MANIFEST_LIMIT, Repository
-from podbake.images.registry.sightings import Sightings
+from podbake.images.registry.repository import MANIFEST_LIMIT, BlobInfoCache, Repository
 
-PLATFORM = "linux/amd64"
+PLATFORM = str(AMD64)  # the default
 CONFIG_LIMIT = 16 << 20
 LAYER_LIMIT = 32 * 1000**3
 _DEEPEST_INDEX = 4
@@ -38,49 +36,18 @@ class _RemoteBlob:
     def fetch(self, advance: Advance) -> None:
         with self.cache.scratch() as folder:
             with (folder / "blob").open("wb") as output:
-                download = _Download(self, output, HighWater(advance))
-                retrying(download.attempt, output.tell)
-            self.repository.require_digest("a blob", self.digest, download.digest())
+                chunks = download(self.repository, self.digest, self.size)
+                actual = write_hashed(chunks, output, advance)
+            self.repository.require_digest("a blob", self.digest, f"sha256:{actual}")
             self.cache.adopt_blob(folder / "blob", self.digest)
 
 
-class _Download:
-    def __init__(self, blob: _RemoteBlob, output: BinaryIO, meter: HighWater) -> None:
-        self._blob, self._output, self._meter = blob, output, meter
-        self._hash = hashlib.sha256()
-
-    def digest(self) -> str:
-        return f"sha256:{self._hash.hexdigest()}"
-
-    def attempt(self) -> None:
-        blob, output, start = self._blob, self._output, self._output.tell()
-        if start and start == blob.size:
-            return
-        name, url = blob.repository.reference.name, blob.repository.url(f"blobs/{blob.digest}")
-        headers = {"Range": f"bytes={start}-"} if start else {}
-        with blob.repository.request("GET", url, (200, 206), headers) as response:
-            if response.status == 200 and start:  # the server ignores ranges
-                output.seek(0)
-                output.truncate()
-                self._hash = hashlib.sha256()
-            while chunk := response.read(CHUNK):
-                if output.tell() + len(chunk) > blob.size:
-                    raise RegistryError(f"{name}: {blob.digest} runs past its {blob.size} bytes")
-                output.write(chunk)
-                self._hash.update(chunk)
-                self._meter.reach(output.tell())
-        if output.tell() < blob.size:
-            message = f"{name}: {blob.digest} ends after {output.tell()} of its {blob.size} bytes"
-            # Without a stated length, a dropped connection looks like the end.
-            raise (RegistryError if "Content-Length" in response.headers else Interrupted)(message)
-
-
-def pull(reference: Reference | str, cache: Cache) -> Image:
-    """The linux/amd64 image at a reference. By digest, what the cache has needs no network."""
+def pull(reference: Reference | str, cache: Cache, architecture: Architecture = AMD64) -> Image:
+    """The image at a reference. By digest, what the cache has needs no network."""
     source = parse_reference(reference) if isinstance(reference, str) else reference
     repository = Repository(source, "pull")
     try:
-        manifest, document = _image_manifest(repository, cache)
+        manifest, document = _image_manifest(repository, cache, str(architecture))
         blobs = [_remote(repository, cache, document["config"], CONFIG_LIMIT)]
         blobs += [_remote(repository, cache, entry, LAYER_LIMIT) for entry in document["layers"]]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -88,9 +55,9 @@ def pull(reference: Reference | str, cache: Cache) -> Image:
         raise InputError(f"{source}: not a valid image: {cause}", "Check the reference.") from error
     by_digest = {blob.digest: blob for blob in blobs}
     image = image_from_blobs(str(source), manifest, lambda digest: by_digest[digest]())
-    if (platform := _platform(image.config)) != PLATFORM:
-        raise InputError(f"{source} is for {platform}", f"Name an image for {PLATFORM}.")
-    Sightings(source, cache).record(image)
+    if (platform := platform_name(image.config)) != str(architecture):
+        raise InputError(f"{source} is for {platform}", f"Name an image for {architecture}.")
+    BlobInfoCache(source, cache).record(image)
     layers = (replace(layer, open=by_digest[layer.digest]) for layer in image.layers)
     return replace(image, layers=tuple(layers))
 
@@ -112,14 +79,9 @@ def _remote(repository: Repository, cache: Cache, entry: dict[str, Any], limit: 
     return _RemoteBlob(repository, cache, digest, size)
 
 
-def _platform(description: dict[str, Any]) -> str:
-    variant = description.get("variant")
-    # Later variants of amd64 need instructions that not every pod's processor has.
-    suffix = f"/{variant}" if variant not in (None, "", "v1") else ""
-    return f"{description.get('os', 'linux')}/{description.get('architecture', 'amd64')}{suffix}"
-
-
-def _image_manifest(repository: Repository, cache: Cache) -> tuple[bytes, dict[str, Any]]:
+def _image_manifest(
+    repository: Repository, cache: Cache, platform: str
+) -> tuple[bytes, dict[str, Any]]:
     version = repository.reference.version
     for _ in range(_DEEPEST_INDEX):
         content = _manifest(repository, cache, version)
@@ -131,13 +93,13 @@ def _image_manifest(repository: Repository, cache: Cache) -> tuple[bytes, dict[s
         offered: dict[str, str] = {}
         # An entry that names no platform, such as a nested index, is the last resort.
         for entry in sorted(document["manifests"], key=lambda entry: "platform" not in entry):
-            offered.setdefault(_platform(entry.get("platform", {})), entry["digest"])
-        if PLATFORM not in offered:
+            offered.setdefault(platform_name(entry.get("platform", {})), entry["digest"])
+        if platform not in offered:
             others = ", ".join(sorted(offered.keys() - {"unknown/unknown"})) or "nothing"
             raise InputError(
-                f"{repository.reference} is for {others}", f"Name an image for {PLATFORM}."
+                f"{repository.reference} is for {others}", f"Name an image for {platform}."
             )
-        version = checked_digest(offered[PLATFORM])
+        version = checked_digest(offered[platform])
     raise ValueError(f"its indexes nest more than {_DEEPEST_INDEX} deep")
 
 

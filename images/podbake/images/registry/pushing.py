@@ -1,21 +1,22 @@
-"""Pushing an image: its blobs, its SBOM, and the tag last."""
+"""Pushing an image: its blobs, its SBOM as an OCI referrer, and the tag last."""
 
 import json
 from collections.abc import Set
 from dataclasses import dataclass
+from typing import Any
 
 from podbake.core.cache import Cache
 from podbake.core.errors import InputError
 from podbake.core.progress import SILENT, Advance, Progress
-from podbake.images.image import Image, Layer
-from podbake.images.registry.errors import Interrupted, RegistryError
-from podbake.images.registry.parallel import in_parallel
+from podbake.images.image import INDEX_TYPE, MANIFEST_TYPE, Image, Layer, digest_of
+from podbake.images.registry.blobs import Blob, Outcome, in_parallel, send_blob
 from podbake.images.registry.reference import Reference, parse_reference
-from podbake.images.registry.referrers import attach_sbom
-from podbake.images.registry.repository import Repository
-from podbake.images.registry.sightings import Sightings
-from podbake.images.registry.uploading import Blob, Outcome, send_blob
+from podbake.images.registry.repository import MANIFEST_LIMIT, BlobInfoCache, Repository
+from podbake.images.registry.transport import Interrupted, RegistryError, retrying
 
+SBOM_TYPE = "application/vnd.cyclonedx+json"
+_EMPTY_TYPE = "application/vnd.oci.empty.v1+json"
+_EMPTY = b"{}"
 _MISSING_BLOB = {"BLOB_UNKNOWN", "MANIFEST_BLOB_UNKNOWN"}
 
 
@@ -52,7 +53,7 @@ def push(
     attached = pusher.attach(sbom) if sbom else False
     if changed and sbom and target.tag:
         repository.put_manifest(target.tag, image.manifest_bytes, image.media_type)
-    pusher.sightings.record(image)
+    pusher.blob_info.record(image)
 
     def layers(outcome: Outcome) -> tuple[Layer, ...]:
         found = pusher.outcomes
@@ -84,7 +85,7 @@ class _Pusher:
     def __init__(self, image: Image, target: Reference, cache: Cache, progress: Progress) -> None:
         self._image, self._progress = image, progress
         self.repository = Repository(target, "pull,push")
-        self.sightings = Sightings(target, cache)
+        self.blob_info = BlobInfoCache(target, cache)
         self.outcomes: dict[str, Outcome] = {}  # of the blobs that were mounted or uploaded
         self.sent_bytes = 0
 
@@ -100,7 +101,7 @@ class _Pusher:
 
     def store(self, version: str, current: bytes | None) -> None:
         """Send the blobs that are missing, then the manifest."""
-        if current is None and (last := self.sightings.last_manifest()):
+        if current is None and (last := self.blob_info.last_manifest()):
             current = self.read_hint(last)  # a new tag for each commit is common
         known = _blobs_named_by(current)
         try:
@@ -126,7 +127,7 @@ class _Pusher:
         self.sent_bytes += len(image.manifest_bytes)
 
     def _send(self, blob: Blob, advance: Advance) -> Outcome:
-        return send_blob(self.repository, blob, advance, self.sightings.mount_source(blob.digest))
+        return send_blob(self.repository, blob, advance, self.blob_info.mount_source(blob.digest))
 
     def attach(self, sbom: bytes) -> bool:
         try:
@@ -138,3 +139,61 @@ class _Pusher:
             self._progress.note(f"The registry does not take the SBOM: {error.message}")
             return False
         return True
+
+
+def _descriptor(media_type: str, content: bytes) -> dict[str, Any]:
+    return {"mediaType": media_type, "digest": digest_of(content), "size": len(content)}
+
+
+def _encode(document: object) -> bytes:
+    return json.dumps(document, separators=(",", ":")).encode()
+
+
+def sbom_manifest(image: Image, sbom: bytes) -> bytes:
+    title = {"org.opencontainers.image.title": "sbom.cdx.json"}
+    return _encode(
+        {
+            "schemaVersion": 2,
+            "mediaType": MANIFEST_TYPE,
+            "artifactType": SBOM_TYPE,
+            "config": _descriptor(_EMPTY_TYPE, _EMPTY),
+            "layers": [{**_descriptor(SBOM_TYPE, sbom), "annotations": title}],
+            "subject": _descriptor(image.media_type, image.manifest_bytes),
+        }
+    )
+
+
+def attach_sbom(repository: Repository, image: Image, sbom: bytes) -> int:
+    """Attach it to an image that the repository holds. Gives the bytes that this took."""
+    manifest = sbom_manifest(image, sbom)
+    entry = {**_descriptor(MANIFEST_TYPE, manifest), "artifactType": SBOM_TYPE}
+    # A registry without the referrers API keeps the list under a tag named after the digest.
+    tag = image.digest.replace(":", "-")
+    from_api = retrying(lambda: _ask_api(repository, image.digest))
+    referrers = _entries(from_api or repository.get_manifest(tag), repository)
+    if any(referrer.get("digest") == entry["digest"] for referrer in referrers):
+        return 0
+    blobs = (Blob.of(_EMPTY), Blob.of(sbom))
+    sent = sum(blob.size for blob in blobs if send_blob(repository, blob) is Outcome.UPLOADED)
+    answer = repository.put_manifest(entry["digest"], manifest, MANIFEST_TYPE)
+    if from_api or "OCI-Subject" in answer.headers:
+        return sent + len(manifest)
+    index = _encode({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": [*referrers, entry]})
+    repository.put_manifest(tag, index, INDEX_TYPE)
+    return sent + len(manifest) + len(index)
+
+
+def _ask_api(repository: Repository, digest: str) -> bytes | None:
+    url = repository.url(f"referrers/{digest}")
+    with repository.request("GET", url, (200, 400, 403, 404, 405, 406)) as response:
+        if response.status == 200 and response.headers.get_content_type() == INDEX_TYPE:
+            return response.read_all(MANIFEST_LIMIT)
+    return None
+
+
+def _entries(index: bytes | None, repository: Repository) -> list[dict[str, Any]]:
+    try:
+        return [dict(entry) for entry in json.loads(index)["manifests"] or ()] if index else []
+    except (ValueError, KeyError, TypeError) as error:
+        name = repository.reference.name
+        raise RegistryError(f"{name}: the image's list of referrers is not an index") from error

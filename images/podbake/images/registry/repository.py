@@ -1,22 +1,33 @@
-"""One repository of a registry: authorised requests, and its manifests."""
+"""One repository of a registry: authorised requests, its manifests, and what it last held."""
 
 import json
 from collections.abc import Container, Mapping
 from functools import cached_property
 from urllib.parse import urlsplit
 
-from podbake.images.image import INDEX_TYPE, MANIFEST_TYPE, digest_of
+from podbake.core.cache import Cache, key_of
+from podbake.images.image import INDEX_TYPE, MANIFEST_TYPE, Image, digest_of
 from podbake.images.registry.auth import Authenticator
-from podbake.images.registry.errors import RegistryError
-from podbake.images.registry.exchange import Body, exchange, raise_if_busy, retrying
 from podbake.images.registry.reference import DOCKER_HUB, Reference, is_loopback
-from podbake.images.registry.transport import Response, Transport, origin_of
+from podbake.images.registry.transport import (
+    Body,
+    RegistryError,
+    Response,
+    Transport,
+    exchange,
+    origin_of,
+    raise_if_busy,
+    retrying,
+)
 
 _ACCEPT = (
     f"{MANIFEST_TYPE}, {INDEX_TYPE}, application/vnd.docker.distribution.manifest.v2+json, "
     "application/vnd.docker.distribution.manifest.list.v2+json"
 )
 MANIFEST_LIMIT = 4 << 20
+RECORDS = "registries"
+_FORMAT = 1
+_MOST_REPOSITORIES = 32
 
 
 class Repository:
@@ -144,3 +155,27 @@ class Repository:
                 f"{self.reference.name}: {what} should be {expected} but is {actual}",
                 "The registry, or something on the way to it, damages what it holds.",
             )
+
+
+class BlobInfoCache:
+    """The image last pushed to or pulled from each repository: a hint, never taken on trust."""
+
+    def __init__(self, reference: Reference, cache: Cache) -> None:
+        self._repository, self._cache = reference.repository, cache
+        self._key = key_of(_FORMAT, reference.registry)
+        # For each repository, oldest first: the digest of the manifest, then those of its layers.
+        self._seen: dict[str, list[str]] = cache.recall(RECORDS, self._key) or {}
+
+    def last_manifest(self) -> str | None:
+        return next(iter(self._seen.get(self._repository, ())), None)
+
+    def mount_source(self, digest: str) -> str | None:
+        """Another repository of this registry that had the blob."""
+        others = (name for name in reversed(self._seen) if name != self._repository)
+        return next((name for name in others if digest in self._seen[name]), None)
+
+    def record(self, image: Image) -> None:
+        if self.last_manifest() != image.digest:
+            kept = [entry for entry in self._seen.items() if entry[0] != self._repository]
+            kept.append((self._repository, [image.digest, *(one.digest for one in image.layers)]))
+            self._cache.remember(RECORDS, self._key, dict(kept[-_MOST_REPOSITORIES:]))

@@ -1,29 +1,55 @@
-"""Single HTTP exchanges over kept connections.
+"""HTTP for registries, on urllib3: proxies, redirects, retries, and what can go wrong."""
 
-On http.client, because importing httpx costs more CPU than a push of one layer.
-"""
-
-import base64
-import http.client
-import select
 import ssl
 import string
 import threading
-import weakref
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import NamedTuple, Self
-from urllib.parse import quote, unquote, urlsplit
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from http.client import HTTPException, HTTPMessage
+from typing import Any, NamedTuple, Self, TypeVar
+from urllib.parse import quote, unquote, urlencode, urljoin, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
+import urllib3
+from urllib3.connection import HTTPConnection, HTTPSConnection
+from urllib3.exceptions import HTTPError
+
+from podbake.core.errors import PodbakeError
 from podbake.core.version import __version__
-from podbake.images.registry.certificates import certificate_folders, tls_context
-from podbake.images.registry.errors import Interrupted, RegistryError
+from podbake.images.registry.credentials import Credentials, certificate_folders, tls_context
 from podbake.images.registry.reference import is_loopback
 
+T = TypeVar("T")
+# Called once for each time that a request is sent.
+Body = Callable[[], Iterable[bytes]]
+
+PAUSES = (0.0, 0.5, 2.0, 5.0, 10.0)
+_LONGEST_PAUSE = 60
+_MOST_REDIRECTS = 10
 _CONNECT_TIMEOUT = 30
 # A registry may take minutes to commit a blob of several gigabytes.
 _SILENCE_TIMEOUT = 300
-_NETWORK_ERRORS = (OSError, http.client.HTTPException)
+_KEPT_CONNECTIONS = 8
+
+
+class RegistryError(PodbakeError):
+    """The registry refused, or sent something wrong."""
+
+    def __init__(
+        self, message: str, hint: str = "", *, status: int = 0, codes: tuple[str, ...] = ()
+    ) -> None:
+        super().__init__(message, hint)
+        self.status = status
+        self.codes = codes  # such as "BLOB_UNKNOWN"
+
+
+class Interrupted(RegistryError):
+    """The connection broke or the registry is busy: another try may succeed."""
+
+    def __init__(self, message: str, retry_after: float = 0) -> None:
+        super().__init__(message, "Run it again; layers that arrived whole are not moved twice.")
+        self.retry_after = retry_after
 
 
 class Origin(NamedTuple):
@@ -57,34 +83,37 @@ def require_safe(origin: Origin, registry_host: str) -> None:
         )
 
 
-def _broken(origin: Origin, error: Exception) -> Interrupted:
-    # Only an OSError's text is known not to quote an address, which may be signed.
-    cause = (error.strerror or error) if isinstance(error, OSError) else type(error).__name__
-    return Interrupted(f"the connection to {origin} broke: {cause}")
+def _cause(error: BaseException) -> str:
+    """Only an OSError's text is known not to quote an address, which may be signed."""
+    if isinstance(error, HTTPError) and (inner := error.__cause__ or error.__context__):
+        return _cause(inner)
+    return str(error.strerror or error) if isinstance(error, OSError) else type(error).__name__
+
+
+def _broken(origin: Origin, error: BaseException) -> Interrupted:
+    return Interrupted(f"the connection to {origin} broke: {_cause(error)}")
 
 
 class Response:
     """An answer whose body is yet to be read. Closing it frees its connection."""
 
-    def __init__(
-        self,
-        url: str,
-        raw: http.client.HTTPResponse,
-        connection: http.client.HTTPConnection,
-        pool: list[http.client.HTTPConnection] | None,
-    ) -> None:
-        self.url, self.status, self.headers = url, raw.status, raw.headers
-        self._raw, self._connection, self._pool = raw, connection, pool
+    def __init__(self, url: str, raw: Any, connection: Any = None, pool: object = None) -> None:
+        if connection:  # `raw` is http.client's; its connection is closed, not pooled
+            raw = urllib3.HTTPResponse(
+                raw, raw.headers.items(), raw.status, preload_content=False, connection=connection
+            )
+        self._raw: urllib3.HTTPResponse = raw
+        self.status: int = raw.status
+        self.url, self.headers = url, HTTPMessage()
+        for name, value in raw.headers.items():
+            self.headers[name] = value
 
     def read(self, size: int) -> bytes:
         """Up to `size` bytes; none once the body has ended."""
         try:
-            chunk = self._raw.read(size)
-        except _NETWORK_ERRORS as error:
+            return self._raw.read(size, decode_content=False)
+        except HTTPError as error:
             raise _broken(origin_of(self.url), error) from None
-        if not chunk and self._raw.length:
-            raise _broken(origin_of(self.url), ConnectionError("the answer was cut short"))
-        return chunk
 
     def read_all(self, limit: int) -> bytes:
         content = b""
@@ -97,17 +126,44 @@ class Response:
         return self
 
     def __exit__(self, *_error: object) -> None:
-        raw = self._raw
+        if (left := self._raw.length_remaining) is not None and left <= 1 << 16:
+            self._raw.drain_conn()
+        self._raw.close()
+        self._raw.release_conn()
+
+
+# urllib3 reports every OSError alike. These two pass through it, holding their cause.
+class _NotConnected(Exception):
+    pass
+
+
+class _BodyUnreadable(Exception):
+    pass
+
+
+class _Connection(HTTPConnection):
+    def connect(self) -> None:
         try:
-            if raw.length is not None and raw.length <= 1 << 16:
-                raw.read()
-        except _NETWORK_ERRORS:
-            self._pool = None
-        if self._pool is not None and raw.isclosed() and not raw.will_close:
-            self._pool.append(self._connection)
-        else:
-            raw.close()
-            self._connection.close()
+            super().connect()
+        except (OSError, HTTPException, HTTPError) as error:
+            raise _NotConnected(error) from None
+
+    def request(self, method: str, url: str, *arguments: Any, **options: Any) -> None:
+        self.timeout = _SILENCE_TIMEOUT  # urllib3 would send the body under the connect timeout
+        # The registry may have refused early, and said why. urllib3 reads on only without TLS.
+        with suppress(ssl.SSLError):
+            super().request(method, unquote(url), *arguments, **options)
+
+
+class _TlsConnection(_Connection, HTTPSConnection):
+    pass
+
+
+def _chunks(body: Iterable[bytes]) -> Iterator[bytes]:
+    try:
+        yield from body
+    except OSError as error:
+        raise _BodyUnreadable(error) from None
 
 
 class Transport:
@@ -116,12 +172,9 @@ class Transport:
     def __init__(self, registry: str) -> None:
         self._registry = registry
         self.host = origin_of(f"https://{registry}").host
-        self._idle: dict[Origin, list[http.client.HTTPConnection]] = {}
+        self._pools: dict[Origin, urllib3.HTTPConnectionPool] = {}
         self._reached: set[Origin] = set()
-        self._context: ssl.SSLContext | None = None
         self._lock = threading.Lock()
-        # A pulled image keeps its transport for as long as its layers may be opened.
-        weakref.finalize(self, _close_all, self._idle)
 
     def send(
         self, method: str, url: str, headers: Mapping[str, str], body: Iterable[bytes] = ()
@@ -129,114 +182,128 @@ class Transport:
         origin, parts = origin_of(url), urlsplit(url)
         require_safe(origin, self.host)
         target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-        pool = self._idle.setdefault(origin, [])
-        connection = _take(pool) or self._connect(origin)
-        with _closed_on_error(connection):
-            connection.putrequest(method, quote(target, string.punctuation))
-            for name, value in {"User-Agent": f"podbake/{__version__}", **headers}.items():
-                connection.putheader(name, value)
-            whole = _write(connection, body)
-            try:
-                # Also after a failed write: the registry may have refused early, and said why.
-                raw = connection.getresponse()
-            except _NETWORK_ERRORS as error:
-                raise _broken(origin, error) from None
-            return Response(url, raw, connection, pool if whole else None)
-
-    def _connect(self, origin: Origin) -> http.client.HTTPConnection:
-        connection = self._new_connection(origin)
         try:
-            with _closed_on_error(connection):
-                connection.connect()
-        except ssl.SSLCertVerificationError as error:
-            raise RegistryError(
+            raw = self._pool(origin).urlopen(
+                method,
+                # urllib3 respells escapes, which a signature may cover. _Connection unquotes once.
+                quote(quote(target, string.punctuation)),
+                _chunks(body) if "content-length" in map(str.lower, headers) else None,
+                {"User-Agent": f"podbake/{__version__}", **headers},
+                retries=False,
+                redirect=False,
+                preload_content=False,
+                decode_content=False,
+            )
+        except _BodyUnreadable as failure:
+            raise failure.args[0] from None
+        except _NotConnected as failure:
+            raise self._unreachable(origin, failure.args[0]) from None
+        except HTTPError as error:
+            raise _broken(origin, error) from None
+        self._reached.add(origin)
+        return Response(url, raw)
+
+    def _unreachable(self, origin: Origin, error: Exception) -> RegistryError:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return RegistryError(
                 f"the certificate of {origin} is not trusted: {error.verify_message}",
                 f"Put its authority's in {certificate_folders(self._registry)[0]}/ca.crt, "
                 "or in the file that SSL_CERT_FILE names.",
-            ) from None
-        except _NETWORK_ERRORS as error:
-            if origin in self._reached or isinstance(error, ConnectionResetError | ssl.SSLEOFError):
-                raise _broken(origin, error) from None
-            raise RegistryError(
-                f"cannot reach {origin}: {getattr(error, 'strerror', None) or error}",
-                "Check the address, and HTTPS_PROXY if you need one. "
-                "Only a registry on loopback may do without TLS.",
-            ) from None
-        self._reached.add(origin)
-        connection.sock.settimeout(_SILENCE_TIMEOUT)
-        return connection
-
-    def _new_connection(self, origin: Origin) -> http.client.HTTPConnection:
-        if origin.scheme == "http":
-            return http.client.HTTPConnection(origin.host, origin.port, _CONNECT_TIMEOUT)
-        with self._lock:
-            self._context = self._context or tls_context(self._registry)
-        proxy, proxy_headers = _proxy_for(origin)
-        _, host, port = proxy or origin
-        connection = http.client.HTTPSConnection(
-            host, port, timeout=_CONNECT_TIMEOUT, context=self._context
+            )
+        if origin in self._reached or isinstance(error, ConnectionResetError | ssl.SSLEOFError):
+            return _broken(origin, error)
+        return RegistryError(
+            f"cannot reach {origin}: {_cause(error)}",
+            "Check the address, and HTTPS_PROXY if you need one. "
+            "Only a registry on loopback may do without TLS.",
         )
-        if proxy:
-            connection.set_tunnel(origin.host, origin.port, proxy_headers)
-        return connection
+
+    def _pool(self, origin: Origin) -> urllib3.HTTPConnectionPool:
+        with self._lock:
+            if origin not in self._pools:
+                secure = origin.scheme == "https"
+                options = {
+                    "maxsize": _KEPT_CONNECTIONS,
+                    "timeout": urllib3.Timeout(connect=_CONNECT_TIMEOUT, read=_SILENCE_TIMEOUT),
+                    "ssl_context": tls_context(self._registry) if secure else None,
+                }
+                pool = _route_to(origin).connection_from_host(
+                    origin.host, origin.port, origin.scheme, options
+                )
+                pool.ConnectionCls = _TlsConnection if secure else _Connection
+                self._pools[origin] = pool
+            return self._pools[origin]
 
 
-def _proxy_for(origin: Origin) -> tuple[Origin | None, dict[str, str]]:
-    if is_loopback(origin.host):
-        return None, {}
-    from urllib.request import getproxies, proxy_bypass
+def _route_to(origin: Origin) -> urllib3.PoolManager:
+    address = None if is_loopback(origin.host) else getproxies().get("https")
+    if not address or proxy_bypass(str(origin)):
+        return urllib3.PoolManager()
+    with suppress(ValueError):
+        proxy = urlsplit(address if "://" in address else f"http://{address}")
+        if proxy.scheme == "http" and proxy.hostname:
+            login = Credentials(unquote(proxy.username or ""), unquote(proxy.password or ""))
+            headers = {"Proxy-Authorization": f"Basic {login.basic}"} if proxy.username else {}
+            host = proxy.netloc.rpartition("@")[2]
+            return urllib3.ProxyManager(f"http://{host}", proxy_headers=headers)
+    raise RegistryError("HTTPS_PROXY is not usable", "Write it as http://host:port.")
 
-    if not (address := getproxies().get("https")) or proxy_bypass(str(origin)):
-        return None, {}
-    address = address if "://" in address else f"http://{address}"
+
+def with_query(url: str, fields: Sequence[tuple[str, str]]) -> str:
+    """Add to the query that the address has, which stays byte for byte: it may be signed."""
+    url = url.partition("#")[0]
+    return f"{url}{'&' if '?' in url else '?'}{urlencode(fields)}"
+
+
+def location_of(response: Response) -> str | None:
     try:
-        proxy = origin_of(address)
-    except RegistryError:
-        proxy = None
-    if not proxy or proxy.scheme != "http":
-        raise RegistryError("HTTPS_PROXY is not usable", "Write it as http://host:port.")
-    parts = urlsplit(address)
-    login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode())
-    return proxy, {"Proxy-Authorization": f"Basic {login.decode()}"} if parts.username else {}
+        location = response.headers.get("Location")
+        return urljoin(response.url, location) if location else None
+    except ValueError:
+        raise RegistryError(f"{origin_of(response.url)} sent a malformed Location") from None
 
 
-def _write(connection: http.client.HTTPConnection, body: Iterable[bytes]) -> bool:
-    """Whether all was sent. An error in reading the body is not the network's, and is raised."""
-    try:
-        connection.endheaders()
-    except _NETWORK_ERRORS:
-        return False
-    for chunk in body:
-        try:
-            connection.send(chunk)
-        except _NETWORK_ERRORS:
-            return False
-    return True
+def exchange(
+    transport: Transport,
+    method: str,
+    url: str,
+    headers: Mapping[str, str],
+    body: Body = tuple,
+    *,
+    home: Origin,
+    authorization: str | None,
+) -> Response:
+    """Send a request and follow its redirects. `authorization` goes to `home` alone."""
+    kept = (301, 302, 303, 307, 308) if method in ("GET", "HEAD") else (301, 307, 308)
+    for _ in range(_MOST_REDIRECTS):
+        login = {"Authorization": authorization} if authorization and origin_of(url) == home else {}
+        response = transport.send(method, url, {**headers, **login}, body())
+        if response.status not in kept or "Location" not in response.headers:
+            return response
+        with response:
+            url = location_of(response) or url
+    raise RegistryError(f"{home} redirected a request more than {_MOST_REDIRECTS} times")
 
 
-def _take(pool: list[http.client.HTTPConnection]) -> http.client.HTTPConnection | None:
+def raise_if_busy(response: Response) -> None:
+    if response.status in (408, 429, 500, 502, 503, 504):
+        wait = response.headers.get("Retry-After", "")
+        cause = "too many requests" if response.status == 429 else "unavailable"
+        raise Interrupted(
+            f"{origin_of(response.url)} answered HTTP {response.status} ({cause})",
+            float(wait) if wait.isdecimal() else 0,
+        )
+
+
+def retrying(attempt: Callable[[], T], position: Callable[[], int] = lambda: 0) -> T:
+    """Repeat an interrupted attempt a few times; one that moved `position` on does not count."""
+    pauses, furthest = iter(PAUSES), position()
     while True:
         try:
-            connection = pool.pop()
-        except IndexError:
-            return None
-        poller = select.poll()
-        poller.register(connection.sock, select.POLLIN)
-        if not poller.poll(0):  # an idle connection is readable only once it has been closed
-            return connection
-        connection.close()
-
-
-def _close_all(idle: Mapping[Origin, list[http.client.HTTPConnection]]) -> None:
-    for pool in idle.values():
-        for connection in pool:
-            connection.close()
-
-
-@contextmanager
-def _closed_on_error(connection: http.client.HTTPConnection) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        connection.close()
-        raise
+            return attempt()
+        except Interrupted as error:
+            if position() > furthest:
+                pauses, furthest = iter(PAUSES), position()
+            if (pause := next(pauses, None)) is None or error.retry_after > _LONGEST_PAUSE:
+                raise
+            time.sleep(max(pause, error.retry_after))

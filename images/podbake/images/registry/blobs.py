@@ -1,20 +1,30 @@
-"""Getting one blob into a repository: found there, mounted, or uploaded with resumption."""
+"""Moving blobs: mounting, uploading and downloading with resumption, several at a time."""
 
 import io
 import re
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from podbake.core.errors import PodbakeError
 from podbake.core.progress import Advance
 from podbake.images.image import digest_of
-from podbake.images.registry.errors import Interrupted, RegistryError
-from podbake.images.registry.exchange import location_of, retrying, with_query
-from podbake.images.registry.parallel import CHUNK, HighWater
 from podbake.images.registry.repository import Repository
+from podbake.images.registry.transport import (
+    Interrupted,
+    RegistryError,
+    location_of,
+    retrying,
+    with_query,
+)
 
+T = TypeVar("T")
+R = TypeVar("R")
+CHUNK = 1 << 20
+_STREAMS = 5
 # Up to this size a blob goes with the closing request, and is not worth resuming.
 SMALL_BLOB = 1 << 20
 _EMPTY = {"Content-Length": "0"}
@@ -35,6 +45,18 @@ class Outcome(Enum):
     SKIPPED = auto()
     MOUNTED = auto()
     UPLOADED = auto()
+
+
+class HighWater:
+    """Reports each byte of a transfer once, however often it is sent."""
+
+    def __init__(self, advance: Advance) -> None:
+        self._advance = advance
+        self._mark = 0
+
+    def reach(self, position: int) -> None:
+        self._advance(max(0, position - self._mark))
+        self._mark = max(self._mark, position)
 
 
 def send_blob(
@@ -155,3 +177,64 @@ class _Upload:
                 yield chunk
                 position += len(chunk)
                 self._meter.reach(position)
+
+
+def download(repository: Repository, digest: str, size: int) -> Iterator[bytes]:
+    """A blob's bytes, not yet verified. A transfer that breaks goes on from where it was."""
+    received, rest = 0, _blob_from(0, repository, digest, size)
+
+    def next_chunk() -> bytes:
+        nonlocal rest
+        try:
+            return next(rest, b"")
+        except Interrupted:
+            rest = _blob_from(received, repository, digest, size)
+            raise
+
+    while chunk := retrying(next_chunk):
+        received += len(chunk)
+        yield chunk
+
+
+def _blob_from(start: int, repository: Repository, digest: str, size: int) -> Iterator[bytes]:
+    if start and start == size:
+        return
+    name, url = repository.reference.name, repository.url(f"blobs/{digest}")
+    headers = {"Range": f"bytes={start}-"} if start else {}
+    with repository.request("GET", url, (200, 206), headers) as response:
+        position = start if response.status == 206 else 0  # a server may ignore the range
+        while chunk := response.read(CHUNK):
+            if position + len(chunk) > size:
+                raise RegistryError(f"{name}: {digest} runs past its {size} bytes")
+            if unseen := chunk[max(start - position, 0) :]:
+                yield unseen
+            position += len(chunk)
+    if position < size:
+        message = f"{name}: {digest} ends after {position} of its {size} bytes"
+        # Without a stated length, a dropped connection looks like the end.
+        raise (RegistryError if "Content-Length" in response.headers else Interrupted)(message)
+
+
+class _Abandoned(Exception):
+    """Another transfer failed, or the user interrupted."""
+
+
+def in_parallel(move: Callable[[T, Advance], R], items: Sequence[T], advance: Advance) -> list[R]:
+    """The results in order. After a failure, the others stop at their next chunk."""
+    abandoned = threading.Event()
+
+    def advance_or_stop(amount: int) -> None:
+        if abandoned.is_set():
+            raise _Abandoned
+        advance(amount)
+
+    with ThreadPoolExecutor(_STREAMS) as pool:
+        futures = [pool.submit(move, item, advance_or_stop) for item in items]
+        try:
+            for future in as_completed(futures):
+                future.result()
+        except BaseException:
+            abandoned.set()
+            pool.shutdown(cancel_futures=True)
+            raise
+    return [future.result() for future in futures]
