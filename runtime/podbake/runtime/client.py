@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import io
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from pydantic import ValidationError
 
 from podbake.core.manifest import ImageManifest, parse_manifest
 from podbake.runtime import errors
-from podbake.runtime.outcomes import ReadOptions
+from podbake.runtime.outcomes import PageOutcome, ReadOptions, outcomes_of
 from podbake.runtime.results import Document
 
 OnProgress = Callable[[int, int], None]  # pages done, pages in all
@@ -96,6 +97,18 @@ class PodClient:
             return Document.model_validate(await self._wait(body, on_progress) if poll else body)
         except (ValidationError, KeyError, TypeError) as error:
             raise errors.OcrError(f"{self.url} did not answer with a document") from error
+
+    async def read_page(
+        self, content: bytes, index: int, options: ReadOptions, *, poll: bool = False
+    ) -> tuple[PageOutcome, Document]:
+        """Read a file of one page as page `index`. The reply names the engine and the language."""
+        started = time.monotonic()
+        reply = await self.read(content, options, poll=poll)
+        if len(reply.pages) != 1:
+            raise errors.OcrError(f"{self.url} answered one page with {len(reply.pages)}")
+        (outcome,) = outcomes_of(reply, index)
+        outcome.read_s = time.monotonic() - started
+        return outcome, reply
 
     async def _wait(self, job: dict[str, Any], on_progress: OnProgress | None) -> Any:
         path, missed = f"/v1/ocr/jobs/{job['id']}", 0

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, cast, get_args
+from typing import Any, Self, cast, get_args
 
 from pydantic import BaseModel, Field
 
@@ -60,9 +60,23 @@ class PageOutcome(BaseModel):
     blank: bool = False
     unread: str | None = None  # why
     recovered: bool = False  # by a fallback engine
-    warnings: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)  # the sentences of the page's notes
     render_s: float = 0
     read_s: float = 0
+    dpi: int | None = None  # that it was rendered at
+    measures: dict[str, float] = Field(default_factory=dict)  # of its bitmap, if any were asked for
+
+    @classmethod
+    def failed(cls, index: int, why: str, width: int = 0, height: int = 0) -> Self:
+        return cls(page=Page(index=index, width=width, height=height), unread=why)
+
+    def completed(self) -> Self:
+        """Gather all that was said of the page in its notes, which then travel with it."""
+        self.page.adopt_meta()
+        for message in self.warnings:
+            self.page.warn("other", message)
+        self.warnings = self.page.warnings
+        return self
 
 
 def _counted(page: Page) -> Page:
@@ -101,10 +115,10 @@ def _unreadable(pages: list[Page]) -> Unreadable | None:
 
 
 def assemble(engine: str, outcomes: Iterable[PageOutcome], lang: str | None = None) -> Document:
-    ordered = sorted(outcomes, key=lambda outcome: outcome.page.index)
+    ordered = sorted((each.completed() for each in outcomes), key=lambda each: each.page.index)
     pages = [_counted(outcome.page) for outcome in ordered]
     marks = [mark for outcome in ordered for mark in outcome.marks]
-    used = next((page.meta["lang"] for page in pages if page.meta.get("lang")), None)
+    used = next((page.lang for page in pages if page.lang), None)
     return Document(
         engine=engine,
         num_pages=len(pages),
@@ -129,9 +143,11 @@ def _prefix(index: int) -> str:
 def outcomes_of(document: Document, first_index: int = 0) -> list[PageOutcome]:
     """The inverse of `assemble`, for a part of a document that was read elsewhere."""
     unread = {each.page: each.why for each in document.unread_pages}
+    # A pod that is older than pages' notes gives only the document's sentences.
+    sentences = [] if any(page.warnings for page in document.pages) else document.warnings
     return [
         PageOutcome(
-            page=page.model_copy(update={"index": index}),
+            page=page.model_copy(update={"index": index, "notes": [*page.notes]}),
             marks=[
                 mark.model_copy(update={"page": index})
                 for mark in (*document.stamps, *document.signatures)
@@ -142,9 +158,9 @@ def outcomes_of(document: Document, first_index: int = 0) -> list[PageOutcome]:
             recovered=page.index in document.recovered_pages,
             warnings=[
                 warning.removeprefix(_prefix(page.index))
-                for warning in document.warnings
+                for warning in sentences
                 if warning.startswith(_prefix(page.index))
             ],
-        )
+        ).completed()
         for index, page in enumerate(document.pages, first_index)
     ]

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from PIL.Image import Image
 
@@ -13,7 +14,7 @@ from podbake.runtime.engines.base import Engine, PageOptions
 from podbake.runtime.errors import BadRequest, OcrError, PageFailed, TimedOut
 from podbake.runtime.outcomes import PageOutcome, ReadOptions, assemble, outcomes_of
 from podbake.runtime.pages import Rasteriser, Source, as_file
-from podbake.runtime.results import Document, Page
+from podbake.runtime.results import NO_TEXT, Document, Note, Page
 from podbake.runtime.settings import Settings
 
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ __all__ = ["DocumentReader", "PageOutcome", "ReadOptions", "Reader", "assemble",
 
 DEFAULT_DPI = 200
 OnPage = Callable[[PageOutcome], None]
+Measure = Callable[[Image], dict[str, float]]
+T = TypeVar("T")
 
 
 class DocumentReader(Protocol):
@@ -35,6 +38,32 @@ class DocumentReader(Protocol):
     ) -> Document: ...
 
 
+async def read_in_lanes(
+    read: Callable[[int], Awaitable[T]], indices: Sequence[int], width: int
+) -> AsyncGenerator[T, None]:
+    """Read `width` pages at a time, yielding each as it ends. Closing this gives up the others."""
+    finished: asyncio.Queue[T | Exception] = asyncio.Queue()
+    waiting = iter(indices)
+
+    async def lane() -> None:
+        try:
+            for index in waiting:
+                finished.put_nowait(await read(index))
+        except Exception as error:
+            finished.put_nowait(error)
+
+    lanes = [asyncio.create_task(lane()) for _ in indices[:width]]
+    try:
+        for _ in indices:
+            if isinstance(result := await finished.get(), Exception):
+                raise result
+            yield result
+    finally:
+        for task in lanes:
+            task.cancel()
+        await asyncio.gather(*lanes, return_exceptions=True)
+
+
 class _Gate:
     """Bounds one engine's pages across all documents: those rendered, and those being read."""
 
@@ -45,8 +74,10 @@ class _Gate:
 
 
 class Reader:
-    def __init__(self, settings: Settings, engines: "Engines") -> None:
-        self._settings, self._engines = settings, engines
+    def __init__(
+        self, settings: Settings, engines: "Engines", measure: Measure | None = None
+    ) -> None:
+        self._settings, self._engines, self._measure = settings, engines, measure
         self._gates: dict[str, _Gate] = {}
         self.rasteriser = Rasteriser(settings)
 
@@ -77,31 +108,14 @@ class Reader:
     ) -> AsyncGenerator[PageOutcome, None]:
         """Each page's outcome, as it is finished. Closing this gives up the others."""
         window = self._gate(self.engine(options)).window
-        finished: asyncio.Queue[PageOutcome | Exception] = asyncio.Queue()
-
-        async def lane(path: Path, waiting: Iterator[int]) -> None:
-            try:
-                for index in waiting:
-                    finished.put_nowait(await self._page(path, index, options))
-            except Exception as error:
-                finished.put_nowait(error)
-
         if (mode := options.detect or self._settings.detect.mode) != "off":
             await self._engines.check_detect(mode)
         with as_file(source) as path:
             wanted = list(range(await self.count_pages(path)) if indices is None else indices)
-            waiting = iter(wanted)
-            lanes = [asyncio.create_task(lane(path, waiting)) for _ in wanted[:window]]
-            try:
-                for _ in wanted:
-                    outcome = await finished.get()
-                    if isinstance(outcome, Exception):
-                        raise outcome
+            lanes = read_in_lanes(partial(self._page, path, options), wanted, window)
+            async with aclosing(lanes):
+                async for outcome in lanes:
                     yield outcome
-            finally:
-                for task in lanes:
-                    task.cancel()
-                await asyncio.gather(*lanes, return_exceptions=True)
 
     def engine(self, options: ReadOptions) -> Engine:
         """Looked up for each page, so that a document in hand follows a settings reload."""
@@ -117,7 +131,7 @@ class Reader:
             gate = self._gates[engine.name] = _Gate(slots, window)
         return gate
 
-    async def _page(self, path: Path, index: int, options: ReadOptions) -> PageOutcome:
+    async def _page(self, path: Path, options: ReadOptions, index: int) -> PageOutcome:
         engine = self.engine(options)
         dpi = options.dpi or self._settings.dpi or engine.dpi or DEFAULT_DPI
         gate = self._gate(engine)
@@ -126,16 +140,18 @@ class Reader:
             try:
                 rendered = await self.rasteriser.render(path, index, dpi)
             except PageFailed as error:
-                return PageOutcome(page=Page(index=index, width=0, height=0), unread=error.detail)
+                return PageOutcome.failed(index, error.detail)
             bitmap, render_s = rendered.bitmap, time.monotonic() - started
             if rendered.ink["blank"]:
-                outcome = PageOutcome(page=_empty_page(bitmap, index), blank=True)
+                page = Page(index=index, width=bitmap.width, height=bitmap.height)
+                outcome = PageOutcome(page=page, blank=True)
             else:
                 outcome = await self._read_inked(bitmap, index, options)
         if outcome.blank or outcome.unread:
             outcome.page.meta["page_ink"] = rendered.ink
-        outcome.render_s = render_s
-        return outcome
+        outcome.render_s, outcome.dpi = render_s, dpi
+        outcome.measures = self._measure(bitmap) if self._measure else {}
+        return outcome.completed()
 
     async def _read_inked(self, bitmap: Image, index: int, options: ReadOptions) -> PageOutcome:
         outcome = await self._infer(self.engine(options).name, bitmap, index, options)
@@ -146,8 +162,8 @@ class Reader:
             try:
                 outcome.marks = await self._engines.detect(bitmap, outcome.page, mode)
             except (PageFailed, TimedOut) as error:
-                outcome.warnings.append(f"Stamps and signatures were not sought: {error.detail}")
-        outcome.warnings += outcome.page.meta.pop("warnings", [])
+                message = f"Stamps and signatures were not sought: {error.detail}"
+                outcome.page.warn("detection_failed", message)
         return outcome
 
     async def _fall_back(
@@ -159,11 +175,11 @@ class Reader:
                     continue
                 outcome = await self._infer(name, bitmap, failed.page.index, options)
             except OcrError as error:
-                failed.warnings.append(f"The fallback {name} failed: {error.detail}")
+                failed.page.warn("fallback_failed", f"The fallback {name} failed: {error.detail}")
                 continue
             if not outcome.unread:
                 outcome.recovered = True
-                outcome.warnings.append(f"Read by {name}, after: {failed.unread}")
+                outcome.page.warn("read_by_fallback", f"Read by {name}, after: {failed.unread}")
                 return outcome
         return failed
 
@@ -177,15 +193,12 @@ class Reader:
             try:
                 page = await self._engines.get(name).read(bitmap, index, asked)
             except (PageFailed, TimedOut) as error:
-                outcome = PageOutcome(page=_empty_page(bitmap, index), unread=error.detail)
+                outcome = PageOutcome.failed(index, error.detail, *bitmap.size)
             else:
                 outcome = PageOutcome(page=page)
                 if not page.text.strip():
-                    page.meta["engine_empty"] = True
                     outcome.unread = f"The page has ink, but {name} found no text on it"
+                    page.notes.append(Note(code=NO_TEXT, message=outcome.unread))
+                    page.meta[NO_TEXT] = True  # for clients that know no notes
         outcome.read_s = time.monotonic() - started
         return outcome
-
-
-def _empty_page(bitmap: Image, index: int) -> Page:
-    return Page(index=index, width=bitmap.width, height=bitmap.height)

@@ -1,13 +1,15 @@
 """What is read from a page and a document, in the shape that the API returns."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, JsonValue
 
 # x0, y0, x1, y1 in pixels of the rendered, upright page.
 Box = tuple[float, float, float, float]
 DetectMode = Literal["off", "layout", "detector", "both"]
 Confidence = Annotated[float, AfterValidator(lambda value: round(value, 4))]
+# The codes of the notes that podbake itself acts on. Each is a flag in a page's `meta` too.
+NO_TEXT, REPEATED = "engine_empty", "repeat_detected"
 
 
 def _empty(value: object) -> bool:
@@ -44,6 +46,15 @@ class Mark(BaseModel):
     page: int
 
 
+class Note(BaseModel):
+    """Something noticed on a page: `code` and `value` for programs, `message` for people."""
+
+    code: str
+    message: str = ""
+    warning: bool = False  # the text may be wrong or incomplete
+    value: JsonValue = None
+
+
 class Page(BaseModel):
     index: int
     text: str = ""
@@ -54,6 +65,28 @@ class Page(BaseModel):
     tables: list[Table] = Field(default_factory=list)
     unreadable: int = Field(default=0, exclude_if=_empty)
     meta: dict[str, Any] = Field(default_factory=dict, exclude_if=_empty)
+    lang: str | None = Field(default=None, exclude_if=_empty)  # that the engine applied
+    notes: list[Note] = Field(default_factory=list, exclude_if=_empty)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [note.message for note in self.notes if note.warning]
+
+    def warn(self, code: str, message: str) -> None:
+        if message not in self.warnings:
+            self.notes.append(Note(code=code, message=message, warning=True))
+
+    def noted(self, code: str) -> bool:
+        return any(note.code == code for note in self.notes)
+
+    def adopt_meta(self) -> Self:
+        """Fill `lang` and `notes` from `meta`, where workers, older pods and queues put them."""
+        self.lang = self.lang or self.meta.get("lang")
+        for message in self.meta.pop("warnings", ()):
+            self.warn("other", message)
+        flags = (code for code in (NO_TEXT, REPEATED) if self.meta.get(code))
+        self.notes += [Note(code=code) for code in flags if not self.noted(code)]
+        return self
 
 
 class UnreadPage(BaseModel):

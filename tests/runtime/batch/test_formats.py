@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from podbake.cli.batch_report import watching
 from podbake.runtime.batch.inputs import find_files
-from podbake.runtime.batch.messages import ReadSettings, Verdict, to_reading
+from podbake.runtime.batch.messages import Reading, ReadSettings, Verdict, to_reading
 from podbake.runtime.batch.metrics import document_metrics
 from podbake.runtime.batch.outputs import SPLIT, describe_pages, join_pages
 from podbake.runtime.batch.status import Pace
 from podbake.runtime.outcomes import PageOutcome
-from podbake.runtime.results import Page
+from podbake.runtime.results import Note, Page
 from tests.support import CASES
 from tests.support.batch import split_pages
 
@@ -83,6 +83,20 @@ def test_what_a_repair_does_to_a_page_and_its_metrics():
     assert [page["repair_strategy"] for page in pages[:3]] == ["none", "skip_empty", "plain"]
     assert (pages[3]["raw_chars"], pages[3]["final_chars"]) == (len(LOOP), 0)
     assert [page["page_number"] for page in pages if "drop_reason" in page] == [4]
+
+
+def test_notes_reach_the_metrics_and_so_do_the_warnings_of_an_older_queue():
+    page = {"index": 0, "text": "uno", "width": 1, "height": 1, "meta": {"warnings": ["Cut off."]}}
+    stored = Reading.model_validate({"index": 0, "engine": "e", "outcome": "text", "page": page})
+    turned = read(1, "due")
+    turned.page.notes.append(Note(code="turned", value=90))
+
+    metrics = document_metrics("a.pdf", "a", [Verdict(stored), Verdict(turned)], ReadSettings())
+
+    assert [each["warnings"] for each in metrics["page_metrics"]] == [["Cut off."], []]
+    assert [(n["code"], n["value"]) for n in metrics["page_metrics"][1]["notes"]] == [
+        ("turned", 90)
+    ]
 
 
 def test_honest_repeats_are_not_sent_to_repair():

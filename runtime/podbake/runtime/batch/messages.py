@@ -13,7 +13,7 @@ from podbake.core.errors import PodbakeError
 from podbake.runtime.errors import OcrError
 from podbake.runtime.outcomes import PageOutcome
 from podbake.runtime.quality import find_cutoff
-from podbake.runtime.results import Document, Page
+from podbake.runtime.results import NO_TEXT, REPEATED, Document, Page
 
 
 class Reading(BaseModel):
@@ -185,8 +185,7 @@ async def end_task(task: asyncio.Future[Any]) -> None:
 
 
 def to_reading(outcome: PageOutcome, engine: str) -> Reading:
-    page = outcome.page
-    page.meta["warnings"] = outcome.warnings
+    page = outcome.completed().page
     reading = Reading(
         index=page.index,
         engine=engine,
@@ -195,11 +194,13 @@ def to_reading(outcome: PageOutcome, engine: str) -> Reading:
         why=outcome.unread,
         render_sec=outcome.render_s,
         infer_sec=outcome.read_s,
+        dpi=outcome.dpi,
+        dark_ratios=outcome.measures,
     )
     if outcome.unread:
-        reading.outcome = "empty" if page.meta.get("engine_empty") else "failed"
+        reading.outcome = "empty" if page.noted(NO_TEXT) else "failed"
     if cutoff := find_cutoff(page.text):
         reading.cutoff = cutoff.at
-    elif page.meta.get("repeat_detected"):  # the engine has cut it already
+    elif page.noted(REPEATED):  # the engine has cut it already
         reading.cutoff = len(page.text)
     return reading

@@ -81,7 +81,7 @@ def _repair_summary(verdicts: Sequence[Verdict]) -> dict[str, Any]:
 
 
 def _page_metrics(verdict: Verdict) -> dict[str, Any]:
-    first, repair = verdict.first, verdict.repair
+    first, repair, page = verdict.first, verdict.repair, verdict.final.page.adopt_meta()
     strategy, reason = "none", None
     if first.outcome == "blank":
         strategy, reason = "skip_empty", "empty_page"
@@ -102,7 +102,8 @@ def _page_metrics(verdict: Verdict) -> dict[str, Any]:
         "garbage_early_stop_applied": first.cutoff is not None,
         **{f"{zone}_dark_ratio": first.dark_ratios.get(zone) for zone in _ZONES},
         "unreadable_chars": count_replacements(verdict.text),
-        "warnings": verdict.final.page.meta.get("warnings", []),
+        "warnings": page.warnings,
+        "notes": [note.model_dump() for note in page.notes],
     }
     if repair:
         metrics |= {

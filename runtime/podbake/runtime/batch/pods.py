@@ -1,9 +1,9 @@
 """A running pod as a worker: the driver splits the pages off, and the pod reads them."""
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator
 from dataclasses import replace
+from functools import partial
 
 from podbake.runtime.batch.messages import (
     Emit,
@@ -19,9 +19,9 @@ from podbake.runtime.batch.messages import (
 from podbake.runtime.batch.worker import ReadingHandler, handle_tasks
 from podbake.runtime.client import PodClient, PodUnreachable
 from podbake.runtime.errors import BadRequest, Busy, OcrError, TooLarge, Unavailable
-from podbake.runtime.outcomes import ReadOptions, outcomes_of
+from podbake.runtime.outcomes import ReadOptions
 from podbake.runtime.pages import Rasteriser, Source
-from podbake.runtime.results import Document
+from podbake.runtime.reader import read_in_lanes
 
 
 async def run_on_pod(
@@ -74,37 +74,28 @@ class _Pod:
         own = int(engine.get("instances") or 1) * int(engine.get("lanes") or 1)
         return int(described.get("fleet_slots") or own) + 2
 
-    async def readings(
+    def readings(
         self, source: Source, pages: list[int], *, repair: bool
     ) -> AsyncGenerator[Reading, None]:
-        running = [asyncio.create_task(self._read(source, index, repair)) for index in pages]
-        try:
-            for reading in asyncio.as_completed(running):
-                yield await reading
-        finally:
-            for task in running:
-                task.cancel()
-            await asyncio.gather(*running, return_exceptions=True)
+        options = replace(self._options, repair=repair)
+        return read_in_lanes(partial(self._read, source, options), pages, len(pages))
 
-    async def _read(self, source: Source, index: int, repair: bool) -> Reading:
+    async def _read(self, source: Source, options: ReadOptions, index: int) -> Reading:
         async with self._turns:
-            started = time.monotonic()
             try:
-                page = await self._rasteriser.split(source, index)
-                document = await self._send(page, replace(self._options, repair=repair))
+                return await self._send(await self._rasteriser.split(source, index), index, options)
             except OcrError as error:
                 if isinstance(error, BadRequest | Unavailable) and not isinstance(error, TooLarge):
                     raise
                 return failed_reading(index, error.detail)
-        self._engine = document.engine
-        outcome = outcomes_of(document, index)[0]
-        outcome.read_s = time.monotonic() - started
-        return to_reading(outcome, document.engine)
 
-    async def _send(self, page: bytes, options: ReadOptions) -> Document:
+    async def _send(self, page: bytes, index: int, options: ReadOptions) -> Reading:
         while True:
             try:
                 # Polled, since a proxy may cut a request that lasts as long as a hard page does.
-                return await self._client.read(page, options, poll=True)
+                outcome, reply = await self._client.read_page(page, index, options, poll=True)
             except Busy as error:
                 await asyncio.sleep(min(error.retry_after or 1, 30))
+            else:
+                self._engine = reply.engine
+                return to_reading(outcome, reply.engine)

@@ -37,7 +37,7 @@ from podbake.runtime.engines.hub import Engines
 from podbake.runtime.errors import BadRequest, OcrError, Unavailable
 from podbake.runtime.extraction import Extractor, failure_of
 from podbake.runtime.outcomes import ReadOptions
-from podbake.runtime.pages import Rasteriser, Rendered, Source
+from podbake.runtime.pages import Source
 from podbake.runtime.reader import Reader
 from podbake.runtime.results import Document, Page
 from podbake.runtime.settings import Settings, load_settings
@@ -153,27 +153,11 @@ def dark_ratios(bitmap: Image.Image) -> dict[str, float]:
     }
 
 
-class _Measuring(Rasteriser):
-    """Keeps what the metrics want to know of a bitmap, until its page has been read."""
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self.measured: dict[tuple[Source, int], tuple[int, dict[str, float]]] = {}
-
-    async def render(
-        self, source: Source, index: int, dpi: int, pixels: int | None = None
-    ) -> Rendered:
-        rendered = await super().render(source, index, dpi, pixels)
-        self.measured[source, index] = dpi, dark_ratios(rendered.bitmap)
-        return rendered
-
-
 class EngineReader:
     def __init__(self, settings: Settings, engines: Engines, recipe: ReadSettings) -> None:
         self._settings = settings
         self._options = ReadOptions(**recipe.model_dump(), detect="off")
-        self._reader = Reader(settings, engines)
-        self._reader.rasteriser = self._rasteriser = _Measuring(settings)
+        self._reader = Reader(settings, engines, measure=dark_ratios)
 
     async def alive(self) -> bool:
         return True
@@ -190,10 +174,7 @@ class EngineReader:
         engine = self._reader.engine(options).name
         async with aclosing(self._reader.pages(source, options, pages)) as outcomes:
             async for outcome in outcomes:
-                reading = to_reading(outcome, engine)
-                if measured := self._rasteriser.measured.pop((source, reading.index), None):
-                    reading.dpi, reading.dark_ratios = measured
-                yield reading
+                yield to_reading(outcome, engine)
 
     def close(self) -> None:
         self._reader.close()
