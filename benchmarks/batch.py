@@ -21,13 +21,10 @@ import pypdfium2 as pdfium
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 
 from podbake.cli.console import print_table
-from podbake.runtime.batch.catalog import Catalog
-from podbake.runtime.batch.database import open_database
-from podbake.runtime.batch.queue import WorkQueue
-from podbake.runtime.batch.readings import Reading
-from podbake.runtime.batch.scan import Found
-from podbake.runtime.batch.status import status_of
-from podbake.runtime.batch.summary import write_summary
+from podbake.runtime.batch.catalog import Catalog, Found
+from podbake.runtime.batch.messages import Reading
+from podbake.runtime.batch.queue import WorkQueue, open_database
+from podbake.runtime.batch.status import status_of, write_summary
 from podbake.runtime.results import Page
 
 CORES = 2

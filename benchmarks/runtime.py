@@ -198,7 +198,7 @@ def main():
     if unknown := set(chosen) - parts.keys():
         parser.error(f"no such part: {unknown.pop()}")
     rows = [row for name in chosen for row in parts[name]()]
-    print_table(("What", "Measured", "Target", ""), rows)
+    print_table(("What", "Measured", "Platform", ""), rows)
 
 
 if __name__ == "__main__":

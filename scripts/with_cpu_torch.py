@@ -17,7 +17,7 @@ from podbake.resolver.loader import load_profile
 from podbake.resolver.lock import read_lock
 from podbake.resolver.profile import Venv
 from podbake.resolver.sources import user_sources
-from podbake.resolver.torch_index import cpu_index
+from podbake.resolver.torch import cpu_index
 from podbake.resolver.wheels import WheelStore
 
 SCRIPTS = Path(__file__).resolve().parent

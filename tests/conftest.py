@@ -4,6 +4,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from podbake.cli.main import run
 from podbake.core.cache import Cache
 from podbake.images import daemon
 from podbake.images.bake import bake
@@ -12,6 +13,7 @@ from podbake.resolver.hostvenv import build_profile_venv
 from podbake.resolver.loader import BUILT_IN, load_profile
 from tests.support import KEPT
 from tests.support.docker import docker_engine
+from tests.support.handmade import Bench
 from tests.support.profiles import Workshop, seed_base
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
@@ -117,3 +119,22 @@ def workshop(desk, seeded_cache, monkeypatch):
     monkeypatch.setenv("PODBAKE_CACHE", str(seeded_cache.root))
     desk.cache = seeded_cache
     return desk
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PODBAKE_CACHE", str(tmp_path / "cache"))
+    return Bench(tmp_path)
+
+
+@pytest.fixture
+def command(bench, capsys):
+    """Runs podbake in the bench. Returns its status, and its stdout or else its stderr."""
+
+    def call(*arguments):
+        status = run([str(each) for each in arguments])
+        captured = capsys.readouterr()
+        return status, captured.out or captured.err
+
+    return call

@@ -9,10 +9,10 @@ from benchmarks.build.workspace import Workspace, declaration
 from podbake.cli.console import TerminalProgress
 from podbake.core.cache import Cache
 from podbake.images.contents import read_manifest
-from podbake.resolver.cuda import TORCH_FAMILY
 from podbake.resolver.loader import load_profile
 from podbake.resolver.lock import Lock, read_lock
-from podbake.resolver.locking import lock_venv
+from podbake.resolver.resolve import lock_venv
+from podbake.resolver.torch import TORCH_FAMILY
 from tests.support.registry import registry_server
 
 Result = dict[str, Any]

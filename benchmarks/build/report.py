@@ -124,7 +124,7 @@ def _comparison(results: Result) -> str:
     title = "Peak memory of a process" + ", `vllm-ocr` too" * ("vllm-ocr" in results)
     verdict = _verdict(f"under {MEMORY_LIMIT // 10**6} MB", peak < MEMORY_LIMIT)
     lines.append([title, "", "", format_size(peak), "", verdict])
-    return _table(["", *BUILDERS.values(), "Tuned ÷ podbake", "Target"], lines, range(1, 5))
+    return _table(["", *BUILDERS.values(), "Tuned ÷ podbake", "Platform"], lines, range(1, 5))
 
 
 def _real_bumps(compared: Result) -> str:

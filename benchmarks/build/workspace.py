@@ -25,11 +25,12 @@ from podbake.images.explain.debian import debian_licences
 from podbake.images.image import Image
 from podbake.images.layout import last_built
 from podbake.images.rootfs import held_rootfs
+from podbake.resolver.fetch import wheels_of
 from podbake.resolver.freshness import require_current
 from podbake.resolver.loader import BUILT_IN, FILE_NAME, load_profile
 from podbake.resolver.lock import Lock, Pin, read_lock
 from podbake.resolver.profile import Profile, Venv
-from podbake.resolver.wheels import Wheel, wheels_of
+from podbake.resolver.wheels import Wheel
 
 
 def declaration(venv: Venv) -> dict[str, Any]:

@@ -16,10 +16,10 @@ from podbake.images.layout import write_layout
 from podbake.images.rootfs import held_rootfs
 from podbake.resolver.loader import BUILT_IN, load_profile
 from podbake.resolver.lock import read_lock
-from podbake.resolver.locking import write_missing_lock
-from tests.checks.handmade import waiver
+from podbake.resolver.resolve import write_missing_lock
 from tests.conftest import SHARED_CACHE
 from tests.support import CASES, EXPECTED
+from tests.support.handmade import waiver
 from tests.support.layers import image_of, layer_of
 
 pytestmark = pytest.mark.image

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from podbake.checks import run_checks
-from tests.checks.handmade import SITE, VENV, Wheel, case_wheels, elf, handmade, waiver
 from tests.support import CASES, EXPECTED
+from tests.support.handmade import SITE, VENV, Wheel, case_wheels, elf, handmade, waiver
 from tests.support.layers import file, folder, symlink
 
 INFO = f"{SITE}/plain-1.0.dist-info"

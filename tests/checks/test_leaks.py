@@ -11,8 +11,8 @@ from podbake.checks.scan.configs import config_kind
 from podbake.checks.scan.secrets import SecretSearch, secret_in_setting
 from podbake.checks.scan.weights import weights_format
 from podbake.images.contents import CHUNK, Entry
-from tests.checks.handmade import BASE, SITE, Wheel, case_wheels, waiver
 from tests.support import CASES, EXPECTED
+from tests.support.handmade import BASE, SITE, Wheel, case_wheels, waiver
 from tests.support.layers import hardlink, tar_of
 
 BODY = "Qk1hZGVVcA" * 6 + "Zm9v"

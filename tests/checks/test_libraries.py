@@ -1,7 +1,7 @@
 import pytest
 
-from tests.checks.handmade import BASE, Wheel, case_wheels, elf, waiver
 from tests.support import EXPECTED
+from tests.support.handmade import BASE, Wheel, case_wheels, elf, waiver
 from tests.support.layers import symlink
 
 NEEDY = [Wheel("needy", {"needy.so": elf("libx.so.1")})]
@@ -88,3 +88,10 @@ def test_a_waiver_covers_only_its_library(bench):
     wheels = [Wheel("plugin", {"plugin.so": elf("libmpi.so.40", "libx.so.1")})]
     tail = waiver("libraries", "/opt/**/plugin.so", library="libmpi.so*")
     assert bench.findings("libraries", wheels, tail=tail) == ["plugin.so needs libx.so.1"]
+
+
+@pytest.mark.parametrize(("architecture", "machine"), [("amd64", 62), ("arm64", 183)])
+def test_only_the_images_own_architecture_is_judged(bench, architecture, machine):
+    files = {f"for_{each}.so": elf("libgone.so.1", machine=each) for each in (62, 183)}
+    found = bench.findings("libraries", [Wheel("native", files)], architecture=architecture)
+    assert found == [f"for_{machine}.so needs libgone.so.1"]

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from podbake.checks import check_together
-from tests.checks.handmade import Wheel, handmade, lock_of
+from tests.support.handmade import Wheel, handmade, lock_of
 
 ONE, TWO = Wheel("one", {"one.py": ""}), Wheel("two", {"two.py": ""}, required_by=("one",))
 REBUILT = replace(ONE, files={"one.py": "other bytes"})

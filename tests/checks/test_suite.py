@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 
 from podbake.checks import CHECKS, run_checks, suite
+from podbake.core.checks import Check
 from podbake.core.errors import InputError
 from podbake.images import daemon, sandbox
-from tests.checks.handmade import Wheel, case_wheels, handmade, waiver
+from tests.support.handmade import Wheel, case_wheels, handmade, waiver
 
 VENVS = {"app": [Wheel("one", {"one.py": ""})]}
 
@@ -65,3 +66,23 @@ def test_without_bubblewrap_or_docker_what_runs_code_is_not_run(bench, monkeypat
 def test_a_choice_of_no_check_is_refused(bench, only, static):
     with pytest.raises(InputError):
         run_checks(bench.profile(VENVS), handmade(VENVS), bench.cache, only=only, static=static)
+
+
+def test_one_record_makes_a_check_that_static_leaves_out(bench, monkeypatch):
+    toy = Check("toy", "running.probes", runs_code="only")
+    monkeypatch.setattr(suite, "ALL_CHECKS", (*suite.ALL_CHECKS, toy))
+    monkeypatch.setitem(CHECKS, toy.name, toy.rule)
+    report = run_checks(bench.profile(VENVS), handmade(VENVS), bench.cache, static=True)
+    assert (report.passed, "toy" in report.left_out) == (True, True)
+
+
+def test_a_rule_that_does_not_own_up_to_running_code_runs_none_under_static(bench, monkeypatch):
+    monkeypatch.setitem(CHECKS, "toy", "running.probes")
+    assert bench.result("toy", bench.profile(VENVS), handmade(VENVS)).status == "not run"
+
+
+def test_a_pass_does_not_outlive_any_key_of_the_profile(bench):
+    profile, image = bench.profile(VENVS), handmade(VENVS)
+    assert not bench.result("size", profile, image).cached
+    assert bench.result("size", profile, image).cached
+    assert not bench.result("size", replace(profile, workdir="/srv"), image).cached

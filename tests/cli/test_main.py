@@ -39,3 +39,21 @@ def test_an_empty_profile_builds_nothing(desk):
     (desk.folder / "profile.toml").write_text("# nothing yet")
     result = desk.run("build", ".")
     assert (result.status, "the profile is empty" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("arguments", [["fleet", "status"], ["build", "lite"], ["why", "x"]])
+def test_a_command_that_an_image_lacks_gets_a_hint(arguments):
+    code = (
+        "import sys; from podbake.cli.main import main; "
+        "sys.modules.update(dict.fromkeys(['podbake.fleet', 'podbake.images'])); main()"
+    )
+    done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert "An image holds only the runtime" in done.stderr
+
+
+@pytest.mark.parametrize("arguments", [["run", "lite"], ["fleet", "up", "--image", "none"]])
+def test_a_variable_that_is_not_set_is_refused(desk, monkeypatch, arguments):
+    monkeypatch.setenv("XDG_STATE_HOME", str(desk.folder))
+    result = desk.run(*arguments, "--env", "NOT_SET_ANYWHERE")
+    assert (result.status, "NOT_SET_ANYWHERE: it is not set here" in result.err) == (2, True)

@@ -13,8 +13,8 @@ from podbake.images import contents
 from podbake.images.contents import LayerError, read_layer, read_manifest
 from podbake.images.image import Layer, digest_of
 from podbake.images.rootfs import KEPT_ROOTS, held_rootfs, rootfs
-from tests.checks.handmade import handmade
 from tests.support import CASES, EXPECTED
+from tests.support.handmade import handmade
 from tests.support.layers import file, folder, hardlink, image_of, layer_of, symlink, tar_of
 
 

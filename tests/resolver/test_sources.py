@@ -9,9 +9,9 @@ from uv import find_uv_bin
 
 from podbake.core.errors import PodbakeError
 from podbake.core.progress import SILENT
+from podbake.resolver.fetch import wheels_of
 from podbake.resolver.freshness import require_current
 from podbake.resolver.loader import load_profile
-from podbake.resolver.wheels import wheels_of
 from tests.support import CASES, free_port
 from tests.support.index import company_certificate, package_index
 from tests.support.profiles import make_wheel

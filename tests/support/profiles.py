@@ -15,7 +15,7 @@ from podbake.core.progress import SILENT
 from podbake.images.bake import bake
 from podbake.images.base.debian import debian_layer
 from podbake.resolver.loader import BUILT_IN, load_profile
-from podbake.resolver.locking import write_missing_lock
+from podbake.resolver.resolve import write_missing_lock
 
 LITE_BASE = f"[base]\npackages = {json.dumps(load_profile(BUILT_IN / 'lite').base.packages)}\n"
 TESSDATA_WAIVER = """[[waiver]]

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from podbake.checks.report import Report, Status, printable
+from podbake.checks.report import Report, Status
+from podbake.core.text import printable
 
 # CI takes a skipped test for success, so a check that could not run is an error.
 _TAGS = {Status.FAILED: "failure", Status.NOT_RUN: "error"}

@@ -1,10 +1,11 @@
 """What checks found."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
+
+from podbake.core.errors import PodbakeError
 
 REPORT_VERSION = 1
 
@@ -13,6 +14,10 @@ class Status(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     NOT_RUN = "not run"
+
+
+class CannotRun(PodbakeError):
+    """A check needs something that this host lacks."""
 
 
 class Finding(NamedTuple):
@@ -74,13 +79,3 @@ class Report:
             "left_out": list(self.left_out),
             "checks": [result.as_json() for result in self.results],
         }
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def printable(text: str) -> str:
-    """A name from an image may hold anything; a terminal or an XML parser must get only text."""
-    unsafe = "[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
-    return re.sub(unsafe, lambda match: match[0].encode("unicode_escape").decode(), text)

@@ -1,21 +1,25 @@
 """Running Python in an image's venvs: in bubblewrap, or else through Docker."""
 
 import hashlib
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from podbake.checks.report import Finding
-from podbake.checks.subject import CannotRun, Subject
-from podbake.core.cache import key_of
-from podbake.core.manifest import DATA_PATH, LOCKS_PATH, MANIFEST_PATH, RUNTIME_PATH, VENVS_PATH
+from podbake.checks.files import Files
+from podbake.checks.installed import InstalledVenv
+from podbake.checks.report import CannotRun, Finding
+from podbake.core.cache import Cache, key_of
+from podbake.core.errors import PodbakeError
+from podbake.core.manifest import LOCKS_PATH, MANIFEST_PATH, RUNTIME_PATH, VENVS_PATH
+from podbake.core.platform import usable_cores
+from podbake.core.progress import Progress
 from podbake.core.version import __version__
 from podbake.images import sandbox
+from podbake.images.image import Image
+from podbake.images.launch import Outcome
 from podbake.images.rootfs import held_rootfs
-from podbake.images.sandbox import Outcome
 
 TIMEOUT = 600.0
 _AT_ONCE = 4  # each may import torch
@@ -32,8 +36,21 @@ class Script(NamedTuple):
     success: int = 0  # the exit status of a pass
 
 
+class _Subject(Protocol):
+    image: Image
+    cache: Cache
+    progress: Progress
+
+    @property
+    def files(self) -> Files: ...
+    @property
+    def venvs(self) -> dict[str, InstalledVenv]: ...
+    def venv(self, name: str) -> InstalledVenv: ...
+    def enter_context(self, manager: AbstractContextManager[Any], /) -> Any: ...
+
+
 class Runner:
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: _Subject) -> None:
         self.subject = subject
 
     def failures(self, title: str, scripts: Sequence[Script]) -> list[Finding]:
@@ -54,15 +71,15 @@ class Runner:
         venvs = ", ".join(sorted({script.venv for script in due}))
         with (
             self.subject.progress.step(f"{title} ({venvs})"),
-            ThreadPoolExecutor(min(_AT_ONCE, os.cpu_count() or 1)) as pool,
+            ThreadPoolExecutor(min(_AT_ONCE, usable_cores())) as pool,
         ):
             return [finding for finding in pool.map(run, due) if finding]
 
     def _key(self, script: Script) -> str:
-        settings = self.subject.image.config.get("config") or {}
+        settings = self.subject.image.settings
         parts = ("", self.subject.venv(script.venv).path, RUNTIME_PATH * (script.venv == "main"))
         seen = [self._fingerprints.get(part) for part in parts]
-        return key_of(__version__, _ENV, script, seen, settings.get("Env"), settings.get("User"))
+        return key_of(__version__, _ENV, script, seen, settings.env, settings.user)
 
     @cached_property
     def _fingerprints(self) -> dict[str, str]:
@@ -95,11 +112,19 @@ class Runner:
                 )
             )
             return partial(sandbox.run_captured, subject.image, root, env=_ENV, timeout=TIMEOUT)
-        from podbake.images import daemon
+        from podbake.images import container, daemon
 
         if not (client := daemon.connect()):
             raise CannotRun(f"{reason}, and no Docker engine answers", sandbox.HINT)
-        return partial(_in_docker, client, subject.enter_context(_lent_to_docker(client, subject)))
+        tag = subject.enter_context(container.lent(client, subject.image, subject.progress))
+
+        def in_docker(command: list[str]) -> Outcome:
+            try:
+                return container.run_captured(client, tag, command, _ENV, TIMEOUT)
+            except PodbakeError as error:
+                raise CannotRun(error.message, sandbox.HINT) from error
+
+        return in_docker
 
 
 def _describe(outcome: Outcome) -> str:
@@ -108,46 +133,3 @@ def _describe(outcome: Outcome) -> str:
         ending = f"did not finish in {TIMEOUT:.0f} s"
     lines = [line[:300] for line in outcome.output.splitlines() if line.strip(" ^~")]
     return "\n  ".join([ending, *lines[-_LINES_SHOWN:]])
-
-
-@contextmanager
-def _lent_to_docker(client: Any, subject: Subject) -> Iterator[str]:
-    """An unchecked image stays in Docker only while its probes run, and never under its name."""
-    from docker.errors import DockerException
-
-    from podbake.images import daemon
-
-    tag = f"podbake-check:{os.urandom(8).hex()}"
-    daemon.load(subject.image, tag, subject.progress)
-    try:
-        yield tag
-    finally:
-        with suppress(DockerException, OSError):
-            client.images.remove(tag)
-
-
-def _in_docker(client: Any, tag: str, command: list[str]) -> Outcome:
-    from docker.errors import DockerException
-
-    try:
-        container = client.containers.create(
-            tag,
-            command[1:],
-            entrypoint=command[:1],
-            environment=_ENV,
-            working_dir="/",
-            network_mode="none",
-            read_only=True,
-            cap_drop=["ALL"],
-            tmpfs=dict.fromkeys(("/tmp", DATA_PATH), "exec,mode=1777"),
-        )
-        try:
-            container.start()
-            status = None
-            with suppress(OSError):  # how the SDK reports that the time is up
-                status = container.wait(timeout=TIMEOUT)["StatusCode"]
-            return Outcome(status, container.logs(tail=50).decode(errors="replace"))
-        finally:
-            container.remove(force=True, v=True)
-    except (DockerException, OSError) as error:
-        raise CannotRun(f"Docker could not run the image: {error}", sandbox.HINT) from error

@@ -1,16 +1,14 @@
 """An image under test: what rules share, each part read when it is first needed."""
 
-import hashlib
 from contextlib import ExitStack
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cached_property
 from typing import TYPE_CHECKING
 
+from podbake.checks.report import CannotRun
 from podbake.core.cache import Cache
 from podbake.core.errors import PodbakeError
 from podbake.core.manifest import ImageManifest
 from podbake.core.progress import Progress
-from podbake.core.version import __version__
 from podbake.images.contents import LayerError, read_manifest
 from podbake.images.image import Image
 from podbake.resolver.profile import Profile, Venv
@@ -19,19 +17,6 @@ if TYPE_CHECKING:
     from podbake.checks.files import Files
     from podbake.checks.installed import InstalledVenv
     from podbake.checks.runner import Runner
-
-
-class CannotRun(PodbakeError):
-    """A check needs something that this host lacks."""
-
-
-@cache
-def rules_digest(folder: str = ".") -> str:
-    """Of podbake's version and the rules' source, so that no edit meets a stale result."""
-    digest = hashlib.sha256(__version__.encode())
-    for source in sorted((Path(__file__).parent / folder).rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()
 
 
 class Subject(ExitStack):
@@ -85,4 +70,6 @@ class Subject(ExitStack):
     def runner(self) -> "Runner":
         from podbake.checks.runner import Runner
 
+        if not self.runs_code:
+            raise CannotRun("it runs code in the image", "Run it without --static.")
         return Runner(self)

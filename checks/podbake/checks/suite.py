@@ -1,41 +1,36 @@
 """Running the checks on an image."""
 
 import importlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import partial
 
-from podbake.checks.report import Finding, Report, Result, Status, Verdict, counted
-from podbake.checks.subject import CannotRun, Subject, rules_digest
-from podbake.checks.waivers import is_waived
+from podbake.checks.report import CannotRun, Finding, Report, Result, Status, Verdict
+from podbake.checks.scan import rules_digest
+from podbake.checks.subject import Subject
 from podbake.core.cache import Cache, key_of
+from podbake.core.checks import ALL_CHECKS, Check
 from podbake.core.errors import InputError, PodbakeError
 from podbake.core.progress import SILENT, Progress
+from podbake.core.text import counted, glob_pattern
 from podbake.images.image import Image
-from podbake.resolver.profile import Profile
+from podbake.resolver.profile import Profile, Waiver
 
-# Each names a function in `rules`, which is imported only if no result is cached.
-CHECKS = {
-    "pins": "pins.check",
-    "contents": "contents.check",
-    "cpu-torch": "cpu_torch.check",
-    "ownership": "ownership.check",
-    "libraries": "libraries.check",
-    "imports": "running.imports",
-    "probes": "running.probes",
-    "no-weights": "leaks.weights",
-    "no-secrets": "leaks.secrets",
-    "no-configs": "leaks.configs",
-    "size": "size.check",
-}
-_ONLY_RUN_CODE = ("imports", "probes")
-_ALSO_RUNS_CODE = "cpu-torch"
+CHECKS = {check.name: check.rule for check in ALL_CHECKS}
+
+
+def _record(name: str) -> Check:
+    """A program may have added a rule to CHECKS, or replaced one."""
+    known = next((check for check in ALL_CHECKS if check.name == name), Check(name, ""))
+    return replace(known, rule=CHECKS[name])
 
 
 def chosen_checks(only: Collection[str], static: bool) -> list[str]:
     wanted = {name.strip().lower() for names in only for name in names.split(",")} or set(CHECKS)
     if unknown := sorted(wanted - set(CHECKS)):
         raise InputError(f'there is no check "{unknown[0]}"', f"Choose from {', '.join(CHECKS)}.")
-    if static and wanted <= set(_ONLY_RUN_CODE):
+    if static and all(_record(name).runs_code == "only" for name in wanted):
         raise InputError("--static leaves out every check that --only names", "Drop one of them.")
     return [name for name in CHECKS if name in wanted]
 
@@ -50,13 +45,15 @@ def run_checks(
     progress: Progress = SILENT,
 ) -> Report:
     """Check an image against its profile as that lies on disk now."""
-    names = chosen_checks(only, static)
-    left_out = [name for name in names if static and name in _ONLY_RUN_CODE]
-    runs_code = not static and bool({*_ONLY_RUN_CODE, _ALSO_RUNS_CODE} & set(names))
-    with Subject(profile, image, cache, progress, runs_code) as subject:
-        results = tuple(_result(name, subject) for name in names if name not in left_out)
-    if static and _ALSO_RUNS_CODE in names and any(v.torch == "cpu" for v in subject.baked):
-        left_out.append("cpu-torch's run in the image")
+    checks = [_record(name) for name in chosen_checks(only, static)]
+    left_out = [check.name for check in checks if static and check.runs_code == "only"]
+    runs_code = not static and any(check.runs_code != "never" for check in checks)
+    with cache.in_use(), Subject(profile, image, cache, progress, runs_code) as subject:
+        results = tuple(_result(check, subject) for check in checks if check.name not in left_out)
+    if static and any(venv.torch == "cpu" for venv in subject.baked):
+        left_out += [
+            f"{each.name}'s run in the image" for each in checks if each.runs_code == "also"
+        ]
     return Report(profile.name, results, image.origin, image.digest, tuple(left_out))
 
 
@@ -68,13 +65,12 @@ def check_together(images: Sequence[tuple[Profile, Image]], same: Collection[str
     return Report("all images", (_judge("pins", verdict, tuple(verdict.findings), ()),))
 
 
-def _result(name: str, subject: Subject) -> Result:
-    # The pins check reads locks, which are no part of the key.
-    key = None if name == "pins" else _key(name, subject)
+def _result(check: Check, subject: Subject) -> Result:
+    name, key = check.name, check.cached and _key(check, subject)
     if key and (kept := subject.cache.recall("check-results", key)):
         waived = tuple(Finding(*finding) for finding in kept["waived"])
         return Result(name, Status.PASSED, kept["summary"], waived=waived, cached=True)
-    module, function = CHECKS[name].split(".")
+    module, function = check.rule.split(".")
     rule = getattr(importlib.import_module(f"podbake.checks.rules.{module}"), function)
     try:
         verdict: Verdict = rule(subject)
@@ -102,17 +98,22 @@ def _judge(
     return Result(name, Status.PASSED, summary, waived=waived)
 
 
-def _key(name: str, subject: Subject) -> str:
+def _key(check: Check, subject: Subject) -> str:
+    """Of the whole profile but other checks' waivers, so that no new key meets a stale pass."""
     profile = subject.profile
-    return key_of(
-        name,
-        subject.image.digest,
-        rules_digest(),
-        name == _ALSO_RUNS_CODE and subject.runs_code,
-        profile.max_size,
-        [(each.path, each.library) for each in profile.waivers if each.check == name],
-        [
-            (venv.name, venv.bake, venv.torch, venv.imports, dict(venv.probes), venv.max_size)
-            for venv in profile.venvs.values()
-        ],
+    waivers = tuple(
+        replace(each, reason="") for each in profile.waivers if each.check == check.name
+    )
+    venvs = {name: replace(venv, waivers=()) for name, venv in profile.venvs.items()}
+    asked = repr(replace(profile, parent=None, waivers=waivers, venvs=venvs))
+    ran = check.runs_code != "never" and subject.runs_code
+    return key_of(repr(check), subject.image.digest, rules_digest(), ran, asked)
+
+
+def is_waived(check: str, finding: Finding, waivers: Iterable[Waiver]) -> bool:
+    return finding.path is not None and any(
+        waiver.check == check
+        and glob_pattern([waiver.path]).match(finding.path)
+        and (waiver.library is None or fnmatchcase(finding.library or "", waiver.library))
+        for waiver in waivers
     )

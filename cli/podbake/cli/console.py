@@ -5,10 +5,16 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Annotated
 
 import typer
 
 from podbake.core.progress import Advance, Progress
+
+SOURCE_HELP = "A profile, an OCI layout, an image in Docker or a registry reference."
+Source = Annotated[str, typer.Argument(metavar="PROFILE|DIR|REF", help=SOURCE_HELP)]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+JSON_VERSION = 1
 
 
 def new_app() -> typer.Typer:

@@ -48,12 +48,12 @@ def _usage() -> str:
 def _dispatch(name: str, arguments: Sequence[str]) -> None:
     try:
         module = importlib.import_module(f"podbake.cli.commands.{name}")
+        module.app(list(arguments), prog_name=f"podbake {name}")  # it may import more
     except ModuleNotFoundError as error:
         raise PodbakeError(
             f"`podbake {name}` needs {error.name}, which is not installed here",
             "An image holds only the runtime; run this command on a host with podbake installed.",
         ) from error
-    module.app(list(arguments), prog_name=f"podbake {name}")
 
 
 def _explain(error: OSError) -> PodbakeError:

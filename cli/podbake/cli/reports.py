@@ -1,7 +1,8 @@
 """Check reports for people."""
 
-from podbake.checks.report import Report, Status, counted, printable
+from podbake.checks.report import Report, Status
 from podbake.cli.console import print_table
+from podbake.core.text import counted, printable
 
 _FINDINGS_SHOWN = 20
 

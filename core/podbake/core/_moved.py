@@ -24,10 +24,11 @@ def _table() -> dict[str, list[str]]:
 
 def _find(module: str, name: str) -> object:
     homes = _table()[module]
-    if name == "__all__" and vars(sys.modules[module]).get("__file__") is None:
-        found = (vars(import_module(f"podbake.{home}")) for home in homes if "=" not in home)
-        renamed = [home.partition("=")[0] for home in homes if "=" in home]
-        return [each for names in found for each in names if not each.startswith("_")] + renamed
+    if name == "__all__":
+        places = [module, *(f"podbake.{home}" for home in homes if "=" not in home)]
+        names = [each for place in places for each in vars(import_module(place))]
+        names += [home.partition("=")[0] for home in homes if "=" in home]
+        return [each for each in names if not each.startswith("_")]
     for home in homes:
         if home.startswith(f"{name}="):
             place, _, new_name = home.partition("=")[2].rpartition(".")
@@ -35,8 +36,8 @@ def _find(module: str, name: str) -> object:
     # `from package import module` asks for an attribute first, and must not import every home.
     if not name.startswith("_") and f"{module}.{name}" not in _table():
         for place in (home for home in homes if "=" not in home):
-            if name in (names := vars(import_module(f"podbake.{place}"))):
-                return names[name]
+            if name in (held := vars(import_module(f"podbake.{place}"))):
+                return held[name]
     raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
 

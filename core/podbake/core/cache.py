@@ -5,13 +5,15 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from podbake.core.files import file_lock, sha256_of, write_atomic
+
+Record = dict[str, Any]
 
 
 def key_of(*parts: object) -> str:
@@ -77,6 +79,17 @@ class Cache:
         except FileNotFoundError:
             return None
         return json.loads(body) if seal == _seal(key, body) else None
+
+    def recall_whole(self, kind: str, key: str) -> Record | None:
+        """A record whose blobs, its "digest" and any "blobs", are all here and sound."""
+        record: Record | None = self.recall(kind, key)
+        whole = record and all(map(self.has_blob, [record["digest"], *record.get("blobs", ())]))
+        return record if whole else None
+
+    def recall_or_build(self, kind: str, key: str, build: Callable[[], Record]) -> Record:
+        if not (record := self.recall_whole(kind, key)):
+            self.remember(kind, key, record := build())
+        return record
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -1,11 +1,10 @@
-"""Running an image in Docker, attached to this terminal."""
+"""Running a command in an image with Docker: the sandbox's counterpart."""
 
-import signal
+import os
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import IO, Any
 
 from docker import DockerClient
 from docker.errors import DockerException
@@ -13,24 +12,11 @@ from docker.models.containers import Container
 from docker.types import DeviceRequest
 from docker.types import Mount as DockerMount
 
-from podbake.core.errors import PodbakeError
 from podbake.core.manifest import DATA_PATH
-from podbake.images.sandbox import Mount
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    command: Sequence[str]
-    env: Mapping[str, str]
-    mounts: Sequence[Mount]
-    port: int | None  # published on loopback
-    gpus: bool = False
-
-    @property
-    def on_host_network(self) -> dict[str, str]:
-        """The environment that keeps a pod on loopback when it shares the host's network."""
-        listen = {"PODBAKE_HOST": "127.0.0.1", "PODBAKE_PORT": str(self.port)} if self.port else {}
-        return {**listen, **self.env}
+from podbake.core.progress import Progress
+from podbake.images.daemon import explained, load
+from podbake.images.image import Image
+from podbake.images.launch import Outcome, RunOptions, forwarding_signals
 
 
 def _settings(client: DockerClient, options: RunOptions, volume: str) -> dict[str, Any]:
@@ -51,37 +37,71 @@ def _settings(client: DockerClient, options: RunOptions, volume: str) -> dict[st
     return {**settings, "ports": ports, "environment": {**options.env, **listen}}
 
 
-def _attend(container: Container) -> int:
-    received = 0
-
-    def forward(number: int, _frame: object) -> None:
-        # Process 1 ignores a signal that it has no handler for: a second one ends it.
-        nonlocal received
-        received += 1
-        with suppress(DockerException):
-            container.kill(number if received == 1 else signal.SIGKILL)
-
-    output: Any = container.attach(stream=True, logs=True, demux=True)
-    container.start()
-    previous = {each: signal.signal(each, forward) for each in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        for pieces in output:
-            for piece, stream in zip(pieces, (sys.stdout, sys.stderr), strict=True):
-                stream.buffer.write(piece or b"")
-                stream.flush()
-        return int(container.wait()["StatusCode"])
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
-def run_container(client: DockerClient, image_id: str, options: RunOptions, volume: str) -> int:
-    """Returns the exit status. The container is removed; the data volume stays."""
-    try:
-        container = client.containers.create(image_id, **_settings(client, options, volume))
+@contextmanager
+def _created(client: DockerClient, image: str, **settings: Any) -> Iterator[Container]:
+    with explained():
+        container = client.containers.create(image, **settings)
         try:
-            return _attend(container)
+            yield container
         finally:
-            container.remove(force=True)
-    except DockerException as error:
-        raise PodbakeError(f"Docker: {getattr(error, 'explanation', None) or error}") from None
+            container.remove(force=True, v=True)  # a named volume stays
+
+
+def run_container(
+    client: DockerClient,
+    image_id: str,
+    options: RunOptions,
+    volume: str,
+    output: IO[bytes] | None = None,
+) -> int:
+    """On this terminal, or into `output`. Gives the exit status."""
+
+    def send(number: int) -> None:
+        with suppress(DockerException):
+            container.kill(number)
+
+    streams = (output, output) if output else (sys.stdout.buffer, sys.stderr.buffer)
+    with _created(client, image_id, **_settings(client, options, volume)) as container:
+        attached: Any = container.attach(stream=True, logs=True, demux=True)
+        container.start()
+        with forwarding_signals(send):
+            for pieces in attached:
+                for piece, stream in zip(pieces, streams, strict=True):
+                    stream.write(piece or b"")
+                    stream.flush()
+            return int(container.wait()["StatusCode"])
+
+
+def run_captured(
+    client: DockerClient, tag: str, command: Sequence[str], env: Mapping[str, str], timeout: float
+) -> Outcome:
+    """In a read-only root, as the image's user and without a network."""
+    with _created(
+        client,
+        tag,
+        command=command[1:],
+        entrypoint=command[:1],
+        environment=env,
+        working_dir="/",
+        network_mode="none",
+        read_only=True,
+        cap_drop=["ALL"],
+        tmpfs=dict.fromkeys(("/tmp", DATA_PATH), "exec,mode=1777"),
+    ) as container:
+        container.start()
+        status = None
+        with suppress(OSError):  # how the SDK reports that the time is up
+            status = container.wait(timeout=timeout)["StatusCode"]
+        return Outcome(status, container.logs(tail=50).decode(errors="replace"))
+
+
+@contextmanager
+def lent(client: DockerClient, image: Image, progress: Progress) -> Iterator[str]:
+    """An unchecked image stays in Docker only for this block, and never under its name."""
+    tag = f"podbake-check:{os.urandom(8).hex()}"
+    load(image, tag, progress)
+    try:
+        yield tag
+    finally:
+        with suppress(DockerException, OSError):
+            client.images.remove(tag)

@@ -1,6 +1,5 @@
 """A Docker engine as a target and as a source of images."""
 
-import hashlib
 import io
 import json
 import posixpath
@@ -12,8 +11,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from podbake.core.cache import Cache
+from podbake.core.cache import Cache, Record
 from podbake.core.errors import InputError, PodbakeError
+from podbake.core.files import chunks_of, write_hashed
 from podbake.core.progress import SILENT, Advance, Progress
 from podbake.images.image import (
     CONFIG_TYPE,
@@ -23,6 +23,7 @@ from podbake.images.image import (
     Layer,
     image_from_blobs,
 )
+from podbake.images.layout import blob_name, index_files
 from podbake.images.registry.reference import parse_reference
 
 if TYPE_CHECKING:
@@ -33,7 +34,6 @@ _CHUNK = 1 << 20
 _TIMEOUT = 3600
 _TAR_TYPE = "application/vnd.oci.image.layer.v1.tar"
 _TYPE_BY_MAGIC = {b"\x1f\x8b": LAYER_TYPE, b"\x28\xb5": f"{_TAR_TYPE}+zstd"}
-_RECORDS = "docker-images"
 
 
 @dataclass(frozen=True)
@@ -141,36 +141,19 @@ def _send(
             raise _Refused(f"Docker refused {image.origin}: {errors[0]}")
 
 
-def _blob_name(digest: str) -> str:
-    return f"blobs/{digest.replace(':', '/')}"
-
-
 def _archive(image: Image, name: str, layers: Sequence[Layer], advance: Advance) -> Iterator[bytes]:
     """An OCI layout as a tar stream, with the manifest.json that older engines go by."""
-    entry = {
-        "mediaType": image.media_type,
-        "digest": image.digest,
-        "size": len(image.manifest_bytes),
-        "annotations": {"io.containerd.image.name": name},
-    }
-    listing = {
-        "Config": _blob_name(image.config_digest),
-        "RepoTags": [name],
-        "Layers": [_blob_name(layer.digest) for layer in image.layers],
-    }
     documents = {
-        "oci-layout": b'{"imageLayoutVersion":"1.0.0"}',
-        "index.json": json.dumps({"schemaVersion": 2, "manifests": [entry]}).encode(),
-        "manifest.json": json.dumps([listing]).encode(),
-        _blob_name(image.digest): image.manifest_bytes,
-        _blob_name(image.config_digest): image.config_bytes,
+        **index_files(image, name, {"io.containerd.image.name": name}),
+        blob_name(image.digest): image.manifest_bytes,
+        blob_name(image.config_digest): image.config_bytes,
     }
     for path, content in documents.items():
         yield from _member(path, len(content), io.BytesIO(content), lambda _amount: None)
     for digest, layer in {layer.digest: layer for layer in layers}.items():
         # Docker itself verifies each layer against the config.
         with layer.open() as stream:
-            yield from _member(_blob_name(digest), layer.size, stream, advance)
+            yield from _member(blob_name(digest), layer.size, stream, advance)
     yield bytes(2 * tarfile.BLOCKSIZE)
 
 
@@ -211,13 +194,14 @@ def read_image(name: str, cache: Cache) -> Image:
             found = client.images.get(name).attrs["Id"]
         except NotFound as error:
             raise InputError(f"Docker has no image {name}", "See `docker images`.") from error
-        key = found.removeprefix("sha256:")
-        blobs = cache.recall(_RECORDS, key)
-        if not blobs or not all(map(cache.has_blob, blobs)):
+
+        def copy_out() -> Record:
             with cache.scratch() as folder:
-                blobs = _keep(_unpack(client.api.get_image(found), folder), cache)
-            cache.remember(_RECORDS, key, blobs)
-    manifest = cache.blob_path(blobs[0]).read_bytes()
+                manifest, *blobs = _keep(_unpack(client.api.get_image(found), folder), cache)
+            return {"digest": manifest, "blobs": blobs}
+
+        record = cache.recall_or_build("saved-images", found.removeprefix("sha256:"), copy_out)
+    manifest = cache.blob_path(record["digest"]).read_bytes()
     return image_from_blobs(name, manifest, lambda digest: cache.blob_path(digest).open("rb"))
 
 
@@ -245,12 +229,9 @@ def _unpack(chunks: Iterator[bytes], folder: Path) -> dict[str, Path]:
                 target = posixpath.join(posixpath.dirname(member.name), member.linkname)
                 links[member.name] = posixpath.normpath(target)
             elif member.isfile() and (source := archive.extractfile(member)):
-                digest = hashlib.sha256()
                 with (folder / "partial").open("wb") as output:
-                    while chunk := source.read(_CHUNK):
-                        digest.update(chunk)
-                        output.write(chunk)
-                files[member.name] = (folder / "partial").replace(folder / digest.hexdigest())
+                    sha256 = write_hashed(chunks_of(source), output)
+                files[member.name] = (folder / "partial").replace(folder / sha256)
     return files | {name: files[target] for name, target in links.items() if target in files}
 
 

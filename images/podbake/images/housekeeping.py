@@ -3,14 +3,13 @@
 The cache may share its folder with other things, so only names that podbake gives are touched.
 """
 
-import fcntl
 import json
 import os
 import re
 import shutil
 import stat
 from collections.abc import Iterable, Iterator, Set
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -146,6 +145,13 @@ def _size(path: Path, counted: set[int]) -> int:
 
 def survey(cache: Cache) -> list[Item]:
     """Everything in the cache that podbake made."""
+    if not cache.root.exists():
+        return []
+    with cache.in_use():
+        return _survey(cache)
+
+
+def _survey(cache: Cache) -> list[Item]:
     builds = last_builds(cache)
     found = [("builds", folder, folder in builds) for folder in _build_folders(cache)]
     found += _store_items(cache, "layers", _needed_blobs(cache, builds.values()))
@@ -157,17 +163,6 @@ def survey(cache: Cache) -> list[Item]:
     return sorted(items, key=lambda item: KINDS.index(item.kind))
 
 
-@contextmanager
-def _alone(cache: Cache, progress: Progress) -> Iterator[None]:
-    with suppress(FileNotFoundError), (cache.root / "locks" / "use").open() as stream:
-        try:
-            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            progress.note("Waiting for the podbake commands that are using the cache...")
-    with cache.lock("use"):
-        yield
-
-
 def prune(cache: Cache, progress: Progress = SILENT, *, everything: bool = False) -> list[Item]:
     """Remove what no base and no last build needs, or everything. Gives what was removed."""
     if not cache.root.exists():
@@ -177,8 +172,11 @@ def prune(cache: Cache, progress: Progress = SILENT, *, everything: bool = False
             f"{cache.root} is also an OCI layout, whose blobs cannot be told from the cache's",
             "Give the cache a folder of its own with PODBAKE_CACHE.",
         )
-    with _alone(cache, progress):
-        removed = [item for item in survey(cache) if everything or not item.needed]
+    with cache.lock("use", wait=False) as alone:
+        if not alone:
+            progress.note("Waiting for the podbake commands and pods that are using the cache...")
+    with cache.lock("use"):
+        removed = [item for item in _survey(cache) if everything or not item.needed]
         for item in removed:
             if item.path.is_dir():
                 shutil.rmtree(item.path)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, BinaryIO
 
 from podbake.core.errors import InputError
+from podbake.core.platform import ARCHITECTURES, Architecture, platform_name
 
 INDEX_TYPE = "application/vnd.oci.image.index.v1+json"
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
@@ -15,6 +16,11 @@ CONFIG_TYPE = "application/vnd.oci.image.config.v1+json"
 LAYER_TYPE = "application/vnd.oci.image.layer.v1.tar+gzip"
 # What a layer holds, for people: "base", "files", "top", or its packages' names.
 CONTENT_ANNOTATION = "podbake.content"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_EMPTY: dict[str, str] = {}  # Docker writes a set as keys with empty objects
+_CONFIG_KEYS = {name: name.title() for name in ("user", "env", "entrypoint", "cmd", "labels")}
+_CONFIG_KEYS |= {"workdir": "WorkingDir", "ports": "ExposedPorts", "volumes": "Volumes"}
+_CONFIG_KEYS |= {"healthcheck": "Healthcheck"}
 
 
 def digest_of(content: bytes) -> str:
@@ -42,6 +48,34 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class ImageConfig:
+    """How a container of an image is started."""
+
+    user: str = ""
+    env: tuple[str, ...] = ()  # NAME=VALUE
+    entrypoint: tuple[str, ...] = ()
+    cmd: tuple[str, ...] = ()
+    workdir: str = "/"
+    labels: Mapping[str, str] = field(default_factory=dict)
+    ports: tuple[str, ...] = ()  # as "8000/tcp"
+    volumes: tuple[str, ...] = ()
+    healthcheck: Mapping[str, Any] = field(default_factory=dict)  # in Docker's words
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {"PATH": SYSTEM_PATH, **dict(pair.partition("=")[::2] for pair in self.env)}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "ImageConfig":
+        given = {name: document[key] for name, key in _CONFIG_KEYS.items() if document.get(key)}
+        return cls(**{name: type(getattr(cls(), name))(value) for name, value in given.items()})
+
+    def as_json(self) -> dict[str, Any]:
+        sets = {name: dict.fromkeys(getattr(self, name), _EMPTY) for name in ("ports", "volumes")}
+        return {_CONFIG_KEYS[name]: value for name, value in (vars(self) | sets).items() if value}
+
+
+@dataclass(frozen=True)
 class Image:
     origin: str  # where it was found, for messages
     manifest_bytes: bytes = field(repr=False)
@@ -62,9 +96,19 @@ class Image:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        """The whole config document; `Env`, `User` and the like are under its "config"."""
+        """The whole config document; `settings` is its main part, typed."""
         document: dict[str, Any] = json.loads(self.config_bytes)
         return document
+
+    @cached_property
+    def settings(self) -> ImageConfig:
+        return ImageConfig.from_json(self.config.get("config") or {})
+
+    @property
+    def architecture(self) -> Architecture:
+        if (name := platform_name(self.config)) not in ARCHITECTURES:
+            raise InputError(f"{self.origin} is for {name}", f"Use {' or '.join(ARCHITECTURES)}.")
+        return ARCHITECTURES[name]
 
     @property
     def size(self) -> int:

@@ -12,6 +12,7 @@ from typing import BinaryIO, cast
 
 from podbake.core.cache import Cache
 from podbake.core.errors import PodbakeError
+from podbake.core.platform import usable_cores
 from podbake.core.progress import Progress
 from podbake.images.contents import CHUNK
 from podbake.images.image import Layer
@@ -37,7 +38,7 @@ def each_layer(
     import multiprocessing
     from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
-    workers = min(len(layers), os.cpu_count() or 1, _MAX_WORKERS)
+    workers = min(len(layers), usable_cores(), _MAX_WORKERS)
     context = multiprocessing.get_context("fork")
     with cache.scratch() as scratch, progress.step(title, total) as advance:
         pool = ProcessPoolExecutor(workers, context, initializer=_follow_parent)

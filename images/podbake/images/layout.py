@@ -1,7 +1,5 @@
 """Images in OCI layouts: a folder of the user's, and the last build of each profile."""
 
-import fcntl
-import hashlib
 import json
 import os
 import re
@@ -10,7 +8,15 @@ from typing import Any, BinaryIO
 
 from podbake.core.cache import Cache, key_of
 from podbake.core.errors import InputError, PodbakeError
-from podbake.core.files import atomic_file, sha256_of, write_atomic
+from podbake.core.files import (
+    atomic_file,
+    chunks_of,
+    file_lock,
+    sha256_of,
+    write_atomic,
+    write_hashed,
+)
+from podbake.core.platform import AMD64, Architecture, platform_name
 from podbake.images.image import (
     INDEX_TYPE,
     Image,
@@ -23,6 +29,7 @@ from podbake.resolver.profile import Profile
 
 _MARKER = {"imageLayoutVersion": "1.0.0"}
 _WRITER = {"podbake.layout": "1"}
+_REFERENCE_NAME = "org.opencontainers.image.ref.name"
 _REBUILD = "Give a folder that `podbake build --out` or skopeo wrote, or build the image again."
 
 
@@ -31,23 +38,28 @@ def default_tag(profile: Profile) -> str:
     return f"{name}:latest"
 
 
+def blob_name(digest: str) -> str:
+    return f"blobs/{checked_digest(digest).replace(':', '/')}"
+
+
 def _blob(folder: Path, digest: str) -> Path:
-    return folder / "blobs" / "sha256" / checked_digest(digest).removeprefix("sha256:")
+    return folder / blob_name(digest)
 
 
-def _only_image(index: dict[str, Any]) -> str:
+def _only_image(index: dict[str, Any], architecture: Architecture) -> str:
+    wanted = str(architecture)
     digests = {
         entry["digest"]
         for entry in index["manifests"]
-        if entry.get("platform", {}).get("architecture", "amd64") == "amd64"
-        and "artifactType" not in entry
+        if "artifactType" not in entry
+        and ("platform" not in entry or platform_name(entry["platform"]) == wanted)
     }
     if len(digests) != 1:
-        raise ValueError(f"it holds {len(digests)} images for amd64, not one")
+        raise ValueError(f"it holds {len(digests)} images for {architecture.name}, not one")
     return str(digests.pop())
 
 
-def read_layout(folder: Path) -> Image:
+def read_layout(folder: Path, architecture: Architecture = AMD64) -> Image:
     def open_blob(digest: str) -> BinaryIO:
         try:
             return _blob(folder, digest).open("rb")
@@ -57,7 +69,7 @@ def read_layout(folder: Path) -> Image:
     try:
         content = (folder / "index.json").read_bytes()
         while "manifests" in (document := json.loads(content)):
-            digest = _only_image(document)
+            digest = _only_image(document, architecture)
             with open_blob(digest) as stream:
                 content = stream.read(4 << 20)
             if digest_of(content) != digest:
@@ -67,8 +79,8 @@ def read_layout(folder: Path) -> Image:
     return image_from_blobs(str(folder), content, open_blob)
 
 
-def _write_index(image: Image, folder: Path, tag: str) -> None:
-    names = {"org.opencontainers.image.ref.name": tag}
+def index_files(image: Image, tag: str, names: dict[str, str]) -> dict[str, bytes]:
+    """What makes blobs a layout. Before version 25, `docker load` goes by manifest.json."""
     entry = {"mediaType": image.media_type, "digest": image.digest, "annotations": names}
     index = {
         "schemaVersion": 2,
@@ -76,26 +88,25 @@ def _write_index(image: Image, folder: Path, tag: str) -> None:
         "manifests": [{**entry, "size": len(image.manifest_bytes)}],
         "annotations": _WRITER,
     }
-    # What `docker load` reads, before Docker 25.
     for_docker = {
-        "Config": str(_blob(Path(), image.config_digest)),
+        "Config": blob_name(image.config_digest),
         "RepoTags": [tag],
-        "Layers": [str(_blob(Path(), layer.digest)) for layer in image.layers],
+        "Layers": [blob_name(layer.digest) for layer in image.layers],
     }
-    write_atomic(folder / "oci-layout", json.dumps(_MARKER))
-    write_atomic(folder / "manifest.json", json.dumps([for_docker]))
-    write_atomic(folder / "index.json", json.dumps(index))
+    files = {"oci-layout": _MARKER, "manifest.json": [for_docker], "index.json": index}
+    return {name: json.dumps(document).encode() for name, document in files.items()}
+
+
+def _write_index(image: Image, folder: Path, tag: str) -> None:
+    for name, content in index_files(image, tag, {_REFERENCE_NAME: tag}).items():
+        write_atomic(folder / name, content)
 
 
 def _copy_layer(layer: Layer, target: Path) -> None:
     if target.is_file() and f"sha256:{sha256_of(target)}" == layer.digest:
         return
-    digest = hashlib.sha256()
     with layer.open() as source, atomic_file(target) as copy:
-        while chunk := source.read(1 << 20):
-            digest.update(chunk)
-            copy.write(chunk)
-        if f"sha256:{digest.hexdigest()}" != layer.digest:
+        if f"sha256:{write_hashed(chunks_of(source), copy)}" != layer.digest:
             raise PodbakeError(
                 f"layer {layer.digest} is damaged", "Run `podbake cache prune --all`, then build."
             )
@@ -123,9 +134,7 @@ def write_layout(image: Image, folder: Path, tag: str) -> None:
     """The index is written last, so the folder holds the old image or the new, never a mix."""
     refuse_foreign_folder(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    guard = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(guard, fcntl.LOCK_EX)
+    with file_lock(folder):
         write_atomic(folder / "oci-layout", json.dumps(_MARKER))
         for layer in image.layers:
             _copy_layer(layer, _blob(folder, layer.digest))
@@ -136,8 +145,6 @@ def write_layout(image: Image, folder: Path, tag: str) -> None:
         used = {_blob(folder, digest) for digest in digests}
         for unused in set((folder / "blobs/sha256").iterdir()) - used:
             unused.unlink()
-    finally:
-        os.close(guard)
 
 
 def _last_build_folder(profile: Profile, cache: Cache) -> Path:

@@ -5,7 +5,6 @@ system. Only the merged `Tree`, whose paths pass through no link, is written out
 """
 
 import errno
-import fcntl
 import hashlib
 import os
 import shutil
@@ -185,27 +184,16 @@ def _link(source: str, target: str) -> None:
         shutil.copy2(source, target)
 
 
-@contextmanager
-def _if_unused(cache: Cache, name: str) -> Iterator[bool]:
-    with (cache.root / "locks" / name).open("a") as stream:
-        try:
-            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            yield False
-        else:
-            yield True
-
-
 def _evict(cache: Cache) -> None:
     """Drop the roots used longest ago, then the unpacked layers that only they needed."""
-    with cache.scratch() as scratch, _if_unused(cache, "unpacking") as alone:
+    with cache.scratch() as scratch, cache.lock("unpacking", wait=False) as alone:
         if not alone:
             return
         roots = sorted(_folder(cache, "roots").iterdir(), key=lambda root: -root.stat().st_mtime)
         needed: set[str] = set()
         freed: set[str] = set()
         for age, root in enumerate(roots):
-            with _if_unused(cache, f"root-{root.name}") as unused:
+            with cache.lock(f"root-{root.name}", wait=False) as unused:
                 dropped = unused and age >= KEPT_ROOTS
                 (freed if dropped else needed).update(cache.recall("root-layers", root.name) or ())
                 if dropped:

@@ -3,40 +3,26 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache as once
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from podbake.core.cache import Cache
 from podbake.core.errors import InputError, PodbakeError
 from podbake.core.manifest import DATA_PATH
 from podbake.core.progress import SILENT, Progress
-from podbake.images.image import Image
+from podbake.images.image import SYSTEM_PATH, Image
+from podbake.images.launch import Mount, Outcome, forwarding_signals
 from podbake.images.rootfs import held_rootfs
 
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _HOST_FILES = ("/etc/resolv.conf", "/etc/hosts")
 _OUTPUT_TAIL = 64 << 10
 HINT = "Install bubblewrap and allow user namespaces, or start Docker."
-
-
-@dataclass(frozen=True)
-class Mount:
-    source: Path
-    target: str
-    writable: bool = False
-
-
-@dataclass(frozen=True)
-class Outcome:
-    status: int | None  # None: it ran out of time
-    output: str  # the end of stdout and stderr together
 
 
 @once
@@ -84,7 +70,7 @@ def command_line(
     line += ["--remount-ro", "/", "--chdir", workdir]
     if env is not None:
         line.append("--clearenv")
-        for name, value in {"PATH": _DEFAULT_PATH, **env}.items():
+        for name, value in {"PATH": SYSTEM_PATH, **env}.items():
             line += ["--setenv", name, value]
     return [*line, "--", *command]
 
@@ -105,14 +91,9 @@ def _image_binds(root: Path, folder: PurePosixPath, targets: set[PurePosixPath])
     return line
 
 
-def _environment(image: Image) -> dict[str, str]:
-    pairs = (image.config.get("config") or {}).get("Env") or ()
-    return {"PATH": _DEFAULT_PATH, **dict(pair.partition("=")[::2] for pair in pairs)}
-
-
 def _user(image: Image) -> tuple[int, int]:
     """Every file belongs to whoever runs the sandbox, so a named user is just "not root"."""
-    user, _, group = ((image.config.get("config") or {}).get("User") or "0").partition(":")
+    user, _, group = (image.settings.user or "0").partition(":")
     uid = int(user) if user.isdecimal() else 0 if user == "root" else 65534
     return uid, int(group) if group.isdecimal() else 0
 
@@ -121,7 +102,7 @@ def run_captured(
     image: Image, root: Path, command: Sequence[str], env: Mapping[str, str], timeout: float
 ) -> Outcome:
     """Run a command in the image's `rootfs`, as its user and without a network."""
-    line = command_line(root, command, env={**_environment(image), **env}, user=_user(image))
+    line = command_line(root, command, env={**image.settings.environment, **env}, user=_user(image))
     with tempfile.TemporaryFile() as log:
         try:
             status: int | None = subprocess.run(
@@ -142,27 +123,27 @@ def run_attached(
     env: Mapping[str, str] | None = None,
     mounts: Sequence[Mount] = (),
     progress: Progress = SILENT,
+    output: IO[bytes] | None = None,
 ) -> int:
-    """What `docker run --network host` does, on this terminal. Returns the exit status."""
-    settings = image.config.get("config") or {}
-    arguments = [*(settings.get("Entrypoint") or ()), *(command or settings.get("Cmd") or ())]
+    """What `docker run --network host` does, on this terminal or into `output`."""
+    arguments = [*image.settings.entrypoint, *(command or image.settings.cmd)]
     if not arguments:
         raise InputError(f"{image.origin} has no entrypoint", "Name a command after `--`.")
     data.mkdir(parents=True, exist_ok=True)
-    with held_rootfs(image.layers, cache, progress) as root:
+    with cache.in_use(), held_rootfs(image.layers, cache, progress) as root:
         line = command_line(
             root,
             arguments,
             mounts=[Mount(data, DATA_PATH, writable=True), *mounts],
             network=True,
             user=_user(image),
-            workdir=settings.get("WorkingDir") or "/",
+            workdir=image.settings.workdir,
             as_init=True,
         )
-        return _wait_passing_signals(line, {**_environment(image), **(env or {})})
+        return _wait_passing_signals(line, {**image.settings.environment, **(env or {})}, output)
 
 
-def _wait_passing_signals(line: list[str], env: dict[str, str]) -> int:
+def _wait_passing_signals(line: list[str], env: dict[str, str], output: IO[bytes] | None) -> int:
     """bubblewrap dies of a signal without passing it on, so signals go to its child."""
     reading, writing = os.pipe()
     with open(reading, "rb") as info:
@@ -170,24 +151,18 @@ def _wait_passing_signals(line: list[str], env: dict[str, str]) -> int:
             process = subprocess.Popen(
                 [line[0], "--info-fd", str(writing), *line[1:]],
                 env=env,
+                stdout=output,
+                stderr=output,
                 pass_fds=[writing],
                 start_new_session=True,
             )
         finally:
             os.close(writing)
         child = json.loads(info.read() or "{}").get("child-pid", process.pid)
-    received = 0
 
-    def forward(number: int, _frame: object) -> None:
-        # Process 1 ignores a signal that it has no handler for: a second one ends it.
-        nonlocal received
-        received += 1
+    def send(number: int) -> None:
         with suppress(ProcessLookupError):
-            os.kill(child, number if received == 1 else signal.SIGKILL)
+            os.kill(child, number)
 
-    previous = {each: signal.signal(each, forward) for each in (signal.SIGINT, signal.SIGTERM)}
-    try:
+    with forwarding_signals(send):
         return process.wait()
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -10,7 +10,7 @@ from podbake.images.housekeeping import last_builds
 from podbake.images.image import Image
 from podbake.images.layout import last_built, read_layout
 from podbake.images.registry.reference import names_a_registry
-from podbake.resolver.loader import BUILT_IN, FILE_NAME, load_profile
+from podbake.resolver.loader import is_profile, load_profile
 
 _IN_DOCKER = "docker-daemon:"
 _IN_REGISTRY = "docker://"
@@ -31,7 +31,7 @@ def open_image(text: str, cache: Cache) -> Image:
         return _from_docker(name, cache)
     if text and (Path(text) / "oci-layout").is_file():
         return read_layout(Path(text))
-    if _is_profile(text):
+    if is_profile(text):
         if image := last_built(load_profile(text), cache):
             return image
         raise PodbakeError(f"{text} has not been built", f"Run `podbake build {text}`.")
@@ -56,13 +56,6 @@ def _is_reference(text: str) -> bool:
     except InputError:
         return False
     return True
-
-
-def _is_profile(text: str) -> bool:
-    folders = (Path(), Path("profiles"), BUILT_IN)
-    return text.endswith(FILE_NAME) or (
-        bool(text) and any((folder / text / FILE_NAME).is_file() for folder in folders)
-    )
 
 
 def _from_docker(name: str, cache: Cache) -> Image:

@@ -3,14 +3,14 @@
 import hashlib
 import posixpath
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
 
 import deflate
 
-from podbake.core.cache import Cache
+from podbake.core.cache import Cache, Record, key_of
 from podbake.core.version import __version__
 from podbake.images.image import CONTENT_ANNOTATION, Layer
 
@@ -166,3 +166,17 @@ def new_layer(cache: Cache, *, end_archive: bool = True) -> Iterator[LayerWriter
             yield writer
             writer.finish(end_archive=end_archive)
         cache.adopt_blob(scratch / "layer", writer.stored.digest)
+
+
+def cached_layer(
+    cache: Cache, inputs: object, content: str, write: Callable[[LayerWriter], None]
+) -> Layer:
+    """The layer that `write` gives, which is called only if none is cached for these inputs."""
+
+    def build() -> Record:
+        with new_layer(cache) as writer:
+            write(writer)
+        return vars(writer.stored)
+
+    record = cache.recall_or_build("layers", key_of(LAYER_FORMAT, inputs), build)
+    return StoredLayer(**record).in_cache(cache, content)

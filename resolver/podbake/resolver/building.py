@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from podbake.core.errors import InputError
+from podbake.core.platform import Platform
 from podbake.core.progress import Progress
 from podbake.resolver.download import Downloader
 from podbake.resolver.locate import SUPPLY_HINT, ask_indexes
 from podbake.resolver.lock import AS_GIVEN, Pin
-from podbake.resolver.profile import Target
 from podbake.resolver.sources import Sources
 from podbake.resolver.uvtool import UvError, index_options, run_uv
 
@@ -82,7 +82,7 @@ class Builder:
                 )
             return BuiltWheel(self.into / wheel.name, _repack(wheel, self.into / wheel.name))
 
-    def sdist(self, pin: Pin, target: Target, backend: str = AS_GIVEN) -> BuiltWheel:
+    def sdist(self, pin: Pin, target: Platform, backend: str = AS_GIVEN) -> BuiltWheel:
         try:
             files = ask_indexes([pin], target, self.sources, ())[pin.name]
         except UvError as error:

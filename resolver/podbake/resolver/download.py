@@ -1,6 +1,5 @@
 """Fetching a file from an index or a folder, hashing it on the way."""
 
-import hashlib
 import ssl
 import time
 from collections.abc import Generator, Iterator
@@ -11,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 import httpx
 
 from podbake.core.errors import InputError, PodbakeError
-from podbake.core.files import copy_hashed
+from podbake.core.files import copy_hashed, write_hashed
 from podbake.core.progress import Advance
 from podbake.core.text import redact
 from podbake.resolver.credentials import authorization, origin_of
@@ -116,12 +115,10 @@ class Downloader:
 
 
 def _write(chunks: Iterator[bytes], target: Path, advance: Advance, origin: str) -> str:
-    digest = hashlib.sha256()
+    def count(amount: int) -> None:
+        advance(amount)
+        if stream.tell() > MAX_DOWNLOAD:
+            raise InputError(f"{redact(origin)} is larger than the limit of 16 GB")
+
     with target.open("wb") as stream:
-        for chunk in chunks:
-            digest.update(chunk)
-            stream.write(chunk)
-            advance(len(chunk))
-            if stream.tell() > MAX_DOWNLOAD:
-                raise InputError(f"{redact(origin)} is larger than the limit of 16 GB")
-    return digest.hexdigest()
+        return write_hashed(chunks, stream, count)

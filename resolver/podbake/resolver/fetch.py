@@ -5,16 +5,24 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from podbake.core.cache import Cache
 from podbake.core.errors import InputError, PodbakeError
 from podbake.core.files import copy_hashed, sha256_of
 from podbake.core.progress import Advance, Progress
-from podbake.resolver.cuda import TORCH_FAMILY
+from podbake.core.text import counted
+from podbake.core.torch import TORCH_FAMILY
 from podbake.resolver.locate import SUPPLY_HINT, Candidate, ask_indexes, best_first, sources_of
 from podbake.resolver.lock import Lock, Pin
 from podbake.resolver.profile import Venv
 from podbake.resolver.projects import project_digest
 from podbake.resolver.requirements import requirements_of
 from podbake.resolver.sources import Sources
+from podbake.resolver.torch import (
+    TorchBinding,
+    bind_torch,
+    refuse_cuda_build,
+    refuse_wrong_packages,
+)
 from podbake.resolver.wheels import Wheel, WheelStore
 
 _PARALLEL_DOWNLOADS = 6
@@ -48,14 +56,12 @@ class _Fetch:
         return True
 
     def from_folders(self, pins: list[Pin], sources: Sources) -> None:
-        by_name: dict[str, list[Candidate]] = {}
-        for path in sources.local_wheels():
-            name = path.name.partition("-")[0].lower().replace("_", "-").replace(".", "-")
-            by_name.setdefault(name, []).append(Candidate(path.name, str(path)))
+        by_name = sources.local_wheels_by_name()
         with self.store.cache.scratch() as scratch:
             copy = scratch / "wheel"
             for pin in pins:
-                for candidate in best_first(pin, by_name.get(pin.name, []), self.venv.target):
+                files = [Candidate(path.name, str(path)) for path in by_name.get(pin.name, [])]
+                for candidate in best_first(pin, files, self.venv.target):
                     if self.keep(pin, candidate, copy, copy_hashed(Path(candidate.location), copy)):
                         break
 
@@ -91,7 +97,6 @@ class _Fetch:
 
     def from_indexes(self, pins: list[Pin], sources: Sources) -> None:
         from podbake.resolver.download import Downloader
-        from podbake.resolver.torch_index import TorchBinding, bind_torch
         from podbake.resolver.uvtool import UvError
 
         venv = self.venv
@@ -110,7 +115,7 @@ class _Fetch:
             ) from None
         chosen = {pin: self._pick(pin, files.get(pin.name, [])) for pin in pins}
         sizes = [candidate.size or 0 for candidate in chosen.values()]
-        title = f"Fetching {len(pins)} wheel{'s' * (len(pins) > 1)} for {venv.name}"
+        title = f"Fetching {counted(len(pins), 'wheel')} for {venv.name}"
 
         def download(pin: Pin, scratch: Path, advance: Advance) -> None:
             candidate, file = chosen[pin], scratch / pin.name
@@ -142,3 +147,35 @@ def fetch_wheels(
     if remote := [pin for pin in pins if pin.name not in fetch.wheels]:
         fetch.from_indexes(remote, sources)
     return fetch.wheels
+
+
+def obtain(
+    venv: Venv, lock: Lock, pins: list[Pin], store: WheelStore, progress: Progress
+) -> dict[str, Wheel]:
+    cached = {pin.name: store.get(pin, venv.target) for pin in pins}
+    wheels = {name: wheel for name, wheel in cached.items() if wheel}
+    if missing := [pin for pin in pins if pin.name not in wheels]:
+        wheels |= fetch_wheels(venv, lock, missing, store, progress)
+    return wheels
+
+
+def cpu_torch_wheels(venv: Venv, lock: Lock, cache: Cache, progress: Progress) -> dict[str, Wheel]:
+    """Holds a venv to `torch = "cpu"` having fetched nothing but torch's own family."""
+    refuse_wrong_packages(venv, lock)
+    pins = [lock.pins[name] for name in TORCH_FAMILY if name in lock.pins]
+    pins = pins if venv.torch == "cpu" else []
+    store = WheelStore(cache)
+    wheels = obtain(venv, lock, pins, store, progress)
+    for name, wheel in wheels.items():
+        if not store.cache.recall("cpu-builds", wheel.sha256):
+            refuse_cuda_build(venv, name, wheel.filename, wheel.path)
+            store.cache.remember("cpu-builds", wheel.sha256, True)
+    return wheels
+
+
+def wheels_of(venv: Venv, lock: Lock, cache: Cache, progress: Progress) -> list[Wheel]:
+    """One wheel for each pin, by name. Only what the cache lacks is looked for."""
+    wheels = cpu_torch_wheels(venv, lock, cache, progress)
+    others = [pin for name, pin in lock.pins.items() if name not in wheels]
+    wheels |= obtain(venv, lock, others, WheelStore(cache), progress)
+    return [wheels[name] for name in sorted(wheels)]

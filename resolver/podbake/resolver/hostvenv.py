@@ -1,20 +1,23 @@
 """Building a venv on this machine from a lock."""
 
-import fcntl
+import glob
+import os
 import platform
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from podbake.core.cache import Cache
 from podbake.core.errors import InputError, PodbakeError
-from podbake.core.files import write_atomic
-from podbake.core.manifest import own_manifest
+from podbake.core.files import file_lock, write_atomic
+from podbake.core.manifest import DATA_PATH, own_manifest
+from podbake.core.platform import Platform
 from podbake.core.progress import SILENT, Progress
-from podbake.resolver.cuda import refuse_wrong_packages
 from podbake.resolver.lock import Lock, read_lock
-from podbake.resolver.profile import Target, Venv
+from podbake.resolver.profile import Venv
 from podbake.resolver.sources import Sources, user_sources
+from podbake.resolver.torch import bind_torch, refuse_wrong_packages
 
 # Written last: the pins digest of the lock that the venv was built from.
 _MARKER = "podbake-lock.sha256"
@@ -26,13 +29,12 @@ def home_venv(name: str) -> Path:
 
 def find_lock(name: str) -> Path | None:
     """The lock that this image ships for a venv, or on a host the built-in profiles'."""
+    from podbake.resolver.loader import BUILT_IN
+
     if manifest := own_manifest():
         record = manifest.venvs.get(name)
         return Path(record.lock) if record and record.lock else None
-    from podbake.resolver.loader import BUILT_IN
-
-    locks = (BUILT_IN / profile / f"{name}.lock" for profile in ("ocr", "vllm"))
-    return next(filter(Path.is_file, locks), None)
+    return min(BUILT_IN.glob(f"*/{glob.escape(name)}.lock"), default=None)
 
 
 def is_built(folder: Path) -> bool:
@@ -45,18 +47,17 @@ def built_from(folder: Path) -> str | None:
 
 
 def _install(lock: Lock, folder: Path, sources: Sources, progress: Progress, log: bool) -> None:
-    from podbake.resolver.torch_index import bind_torch
     from podbake.resolver.uvtool import index_options, run_uv
 
-    wanted, running = lock.python or Target.python, f"{sys.version_info[0]}.{sys.version_info[1]}"
+    wanted, running = lock.python or Platform.python, f"{sys.version_info[0]}.{sys.version_info[1]}"
     python = sys.executable if wanted == running else wanted
     run_uv(["venv", "--no-project", "--relocatable", "--python", python, folder], sources)
     binding = bind_torch(lock.torch, sources, progress)
     command = ["pip", "install", "--python", str(folder), "--no-deps", "--require-hashes"]
     command += ["--only-binary", ":all:", *index_options(sources), *binding.options, "-r", "-"]
     command += ["--no-cache"] if sources.no_index else []  # It would only be a second copy.
-    on_hand = {wheel.name.partition("-")[0].replace("_", "-") for wheel in sources.local_wheels()}
-    command += [f"--no-binary={name}" for name in lock.built.keys() - on_hand]
+    on_hand = sources.local_wheels_by_name()
+    command += [f"--no-binary={name}" for name in lock.built if name not in on_hand]
     lines = (
         " ".join([pin.exact, *(f"--hash=sha256:{value}" for value in pin.hashes)])
         for pin in lock.pins.values()
@@ -76,8 +77,7 @@ def build_venv(
     lock, into = read_lock(lock_path), into.resolve()
     into.parent.mkdir(parents=True, exist_ok=True)
     partial = into.with_name(f".{into.name}.partial")
-    with into.with_name(f".{into.name}.lock").open("a") as guard:
-        fcntl.flock(guard, fcntl.LOCK_EX)
+    with file_lock(into.with_name(f".{into.name}.lock")):
         if built_from(into) == lock.pins_digest:
             return False
         if into.exists() and any(into.iterdir()) and not (into / _MARKER).exists():
@@ -101,17 +101,22 @@ def build_venv(
     return True
 
 
-def _runs_here(target: Target) -> bool:
+def _runs_here(target: Platform) -> bool:
     library, version = platform.libc_ver()
-    here = (sys.platform, platform.machine(), library) == ("linux", "x86_64", "glibc")
-    return here and Target(target.python, version).runs(target)
+    here = (sys.platform, platform.machine(), library) == (
+        "linux",
+        target.architecture.machine,
+        "glibc",
+    )
+    return here and replace(target, glibc=version).runs(target)
 
 
 def build_profile_venv(venv: Venv, into: Path, cache: Cache, progress: Progress = SILENT) -> bool:
     """`build_venv` with the profile's own sources and local projects."""
+    from podbake.resolver.fetch import obtain
     from podbake.resolver.freshness import require_current
     from podbake.resolver.locate import sources_of
-    from podbake.resolver.wheels import WheelStore, obtain
+    from podbake.resolver.wheels import WheelStore
 
     lock = require_current(venv)
     refuse_wrong_packages(venv, lock)
@@ -126,6 +131,27 @@ def build_profile_venv(venv: Venv, into: Path, cache: Cache, progress: Progress 
         sources = sources_of(venv).with_links([str(scratch)], only=same_wheels)
         with progress.step(f"Installing {len(lock.pins)} packages"):
             return build_venv(venv.lock_path, into, sources=sources, progress=progress)
+
+
+def build_named_venv(
+    profile: str, name: str, into: Path | None, progress: Progress = SILENT
+) -> tuple[Path, bool]:
+    """One venv of a profile, or of the image that this runs in: its folder, and if it is new."""
+    if (manifest := own_manifest()) and manifest.profile == profile:
+        if not (lock := find_lock(name)):
+            raise InputError(f"this image ships no lock for {name}", "See GET /v1/manifest.")
+        into = into or Path(os.environ.get("PODBAKE_DATA", DATA_PATH), "venvs", name)
+        return into, build_venv(lock, into, progress=progress, show_log=True)
+    from podbake.resolver.loader import load_profile
+    from podbake.resolver.profile_file import did_you_mean
+    from podbake.resolver.resolve import write_missing_lock
+
+    loaded, cache, into = load_profile(profile), Cache.default(), into or home_venv(name)
+    if name not in loaded.venvs:
+        raise InputError(f"{loaded.path}: no venv {name}; {did_you_mean(name, [*loaded.venvs])}")
+    with cache.in_use():
+        write_missing_lock(loaded.venvs[name], cache, progress)
+        return into, build_profile_venv(loaded.venvs[name], into, cache, progress)
 
 
 if __name__ == "__main__":

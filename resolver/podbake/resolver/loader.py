@@ -1,14 +1,16 @@
 """Finding profiles, and working out `extends` and `from`."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from podbake.core.errors import InputError
+from podbake.core.platform import Platform
 from podbake.core.text import parse_size
-from podbake.resolver.profile import Base, CopiedFile, Profile, Target, Venv, Waiver
+from podbake.resolver.profile import Base, CopiedFile, Profile, Venv, Waiver
 from podbake.resolver.profile_file import (
     BaseTable,
     ProfileFile,
@@ -21,7 +23,7 @@ from podbake.resolver.profile_file import (
 FILE_NAME = "profile.toml"
 _INSTALLED = Path(__file__).resolve().parents[1] / "profiles"
 BUILT_IN = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).resolve().parents[3] / "profiles"
-_DEBIAN_TARGETS = {"bookworm": Target("3.11", "2.36"), "trixie": Target("3.13", "2.41")}
+_DEBIAN_TARGETS = {"bookworm": Platform("3.11", "2.36"), "trixie": Platform("3.13", "2.41")}
 
 
 def is_read_only(path: Path) -> bool:
@@ -36,6 +38,12 @@ def _names_in(folder: Path) -> list[str]:
 def local_profiles() -> list[str]:
     """The names of the profiles under ./profiles."""
     return _names_in(Path("profiles"))
+
+
+def is_profile(text: str) -> bool:
+    """Whether text that could also name an image names a profile."""
+    folders = (Path(), Path("profiles"), BUILT_IN) if text else ()
+    return text.endswith(FILE_NAME) or any((each / text / FILE_NAME).is_file() for each in folders)
 
 
 def _find(name: str, folders: list[Path], start: Path, named_by: Path | None = None) -> Path:
@@ -57,6 +65,13 @@ def load_profile(name: str | Path) -> Profile:
     """A profile by name (under ./profiles, else built in) or by its folder."""
     folders = [] if isinstance(name, Path) else [Path("profiles"), BUILT_IN]
     return _load(_find(str(name), folders, Path()), ())
+
+
+def load_profiles(names: Sequence[str | Path], hint: str) -> list[Profile]:
+    """The named profiles, or else all under ./profiles."""
+    if not (names := names or local_profiles()):
+        raise InputError("there is no profile under ./profiles", hint)
+    return [load_profile(name) for name in names]
 
 
 def _load_named(name: str, by: Path, trail: tuple[Path, ...]) -> Profile:
@@ -120,7 +135,7 @@ def _base(table: BaseTable, path: Path) -> Base:
         return Base(suite, None, packages, _DEBIAN_TARGETS[suite])
     if table.debian:
         raise InputError(f"{path}: base has both debian and image", "Keep one of them.")
-    target = Target(table.python or Target.python, table.glibc or Target.glibc)
+    target = Platform(table.python or Platform.python, table.glibc or Platform.glibc)
     return Base(None, table.image, packages, target, path.with_name("base.lock"))
 
 

@@ -15,15 +15,16 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from podbake.core.errors import InputError
+from podbake.core.platform import Platform
 from podbake.resolver.lock import Pin
-from podbake.resolver.profile import Target, Venv
+from podbake.resolver.profile import Venv
 from podbake.resolver.sources import Sources, user_sources
 
 SUPPLY_HINT = (
-    "Build a wheel for it on Linux x86_64 (`pip wheel --no-deps -w wheels NAME` in a container "
+    "Build a wheel for it on Linux (`pip wheel --no-deps -w wheels NAME` in a container "
     'like the image), put it beside the profile, and add find-links = ["wheels"] to the profile.'
 )
-_OLD_NAMES = {17: "manylinux2014_x86_64", 12: "manylinux2010_x86_64", 5: "manylinux1_x86_64"}
+_OLD_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,11 @@ def sources_of(venv: Venv) -> Sources:
 
 
 @cache
-def _ranks(target: Target) -> dict[tags.Tag, int]:
-    platforms = []
+def _ranks(target: Platform) -> dict[tags.Tag, int]:
+    names = []
     for minor in range(target.glibc_minor, 4, -1):
-        platforms += [f"manylinux_2_{minor}_x86_64", *filter(None, [_OLD_NAMES.get(minor)])]
-    platforms.append("linux_x86_64")
+        names += [f"manylinux_2_{minor}", *filter(None, [_OLD_NAMES.get(minor)])]
+    platforms = [f"{name}_{target.architecture.machine}" for name in (*names, "linux")]
     python = tuple(map(int, target.python.split(".")))
     abi = f"cp{python[0]}{python[1]}"
     supported = [
@@ -59,7 +60,7 @@ def _ranks(target: Target) -> dict[tags.Tag, int]:
     return {tag: rank for rank, tag in enumerate(reversed(supported))}
 
 
-def best_first(pin: Pin, candidates: list[Candidate], target: Target) -> list[Candidate]:
+def best_first(pin: Pin, candidates: list[Candidate], target: Platform) -> list[Candidate]:
     """The wheels of this pin that the target can run, in pip's order of preference."""
     ranks, ranked = _ranks(target), []
     for candidate in candidates:
@@ -80,23 +81,14 @@ def _candidate(entry: dict[str, Any], folder: Path) -> Candidate:
 
 
 def ask_indexes(
-    pins: list[Pin], target: Target, sources: Sources, options: tuple[str, ...]
+    pins: list[Pin], target: Platform, sources: Sources, options: tuple[str, ...]
 ) -> dict[str, list[Candidate]]:
     """Each pin's files, its sdist too. uv knows the indexes; a throwaway pylock.toml says where."""
     from podbake.resolver.uvtool import index_options, run_uv, target_options
 
     with tempfile.TemporaryDirectory(prefix="podbake-") as scratch:
         output = Path(scratch, "pylock.toml")
-        command = [
-            "pip",
-            "compile",
-            "-",
-            "--no-deps",
-            "--python",
-            sys.executable,
-            "-o",
-            str(output),
-        ]
+        command = ["pip", "compile", "-", "--no-deps", "--python", sys.executable, f"-o{output}"]
         command += [*target_options(target), *index_options(sources), *options]
         run_uv(command, sources, stdin="\n".join(pin.exact for pin in pins))
         packages = tomli.loads(output.read_text(encoding="utf-8")).get("packages", [])

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -23,6 +23,17 @@ _PROJECT = re.compile(r"^# project: (\S+) from (\S+) *$", re.MULTILINE)
 _PIN = re.compile(r"([A-Za-z0-9][\w.-]*)\s*==\s*(\S+)")
 _VIA = re.compile(r"\s+# via (.*)")
 _RELOCK = "Restore the file, or delete it and run `podbake lock`."
+
+
+def shortest_chain(name: str, parents: Callable[[str], Sequence[str]]) -> list[str]:
+    """From a package that has no parents down to this one."""
+    chains, seen = [[name]], {name}
+    for chain in chains:
+        if not (above := parents(chain[0])):
+            return chain
+        chains += [[parent, *chain] for parent in above if parent not in seen]
+        seen.update(above)
+    return chains[-1]
 
 
 @dataclass(frozen=True)
@@ -61,14 +72,7 @@ class Lock:
 
     def chain(self, name: str) -> list[str]:
         """A shortest chain of packages that ends at `name` and starts at one that none needs."""
-        chains, seen = [[name]], {name}
-        for chain in chains:
-            via = self.pins[chain[0]].via if chain[0] in self.pins else ()
-            if not via:
-                return chain
-            chains += [[parent, *chain] for parent in via if parent not in seen]
-            seen.update(via)
-        return chains[-1]
+        return shortest_chain(name, lambda each: self.pins[each].via if each in self.pins else ())
 
     def render(self) -> str:
         header = {

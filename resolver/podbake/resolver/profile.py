@@ -5,46 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from podbake.core.manifest import VENVS_PATH
-
-
-@dataclass(frozen=True)
-class Target:
-    """The interpreter and C library that wheels must suit."""
-
-    python: str = "3.11"
-    glibc: str = "2.36"
-
-    def __str__(self) -> str:
-        return f"Python {self.python} and glibc {self.glibc}"
-
-    @property
-    def glibc_minor(self) -> int:
-        return int(self.glibc.partition(".")[2])
-
-    @property
-    def platform(self) -> str:
-        """The nearest platform that uv knows and this C library can run."""
-        known = (minor for minor in (*range(40, 30, -1), 28) if minor <= self.glibc_minor)
-        return f"x86_64-manylinux_2_{next(known, 17)}"
-
-    @property
-    def markers(self) -> dict[str, str]:
-        return {
-            "implementation_name": "cpython",
-            "implementation_version": f"{self.python}.0",
-            "os_name": "posix",
-            "platform_machine": "x86_64",
-            "platform_python_implementation": "CPython",
-            "platform_release": "",
-            "platform_system": "Linux",
-            "platform_version": "",
-            "python_full_version": f"{self.python}.0",
-            "python_version": self.python,
-            "sys_platform": "linux",
-        }
-
-    def runs(self, locked_for: "Target") -> bool:
-        return self.python == locked_for.python and self.glibc_minor >= locked_for.glibc_minor
+from podbake.core.platform import Platform
 
 
 @dataclass(frozen=True)
@@ -60,7 +21,7 @@ class Base:
     debian: str | None = "bookworm"
     image: str | None = None
     packages: tuple[str, ...] = ()  # its own and its venvs', sorted
-    target: Target = Target()
+    target: Platform = Platform()
     lock_path: Path | None = None  # where the digest of `image` is recorded
 
 
@@ -68,7 +29,7 @@ class Base:
 class Venv:
     name: str
     profile_path: Path  # the profile.toml that declares it
-    target: Target = Target()
+    target: Platform = Platform()
     requirements: tuple[str, ...] = ()
     requirements_file: Path | None = None
     constraints: tuple[str, ...] = ()

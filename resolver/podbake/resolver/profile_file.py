@@ -1,20 +1,21 @@
 """The format of profile.toml, and its validation."""
 
-import difflib
 import re
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from podbake.core.checks import ALL_CHECKS
 from podbake.core.errors import InputError
 from podbake.core.files import read_toml
-from podbake.core.text import parse_size, redact
+from podbake.core.text import closest, parse_size, redact
 
 PROFILE_VERSION = 1
-WaivableCheck = Literal[
-    "contents", "ownership", "libraries", "no-weights", "no-secrets", "no-configs"
-]
+if TYPE_CHECKING:
+    WaivableCheck = str
+else:
+    WaivableCheck = Literal[*(check.name for check in ALL_CHECKS if check.waivable)]
 
 
 def _matching(pattern: str, meaning: str) -> AfterValidator:
@@ -141,8 +142,8 @@ _TABLES: dict[str, type[_Table]] = {
 
 
 def did_you_mean(word: str, choices: list[str]) -> str:
-    close = difflib.get_close_matches(word.lower().replace("_", "-"), choices, 1)
-    return f'did you mean "{close[0]}"?' if close else f"choose from {', '.join(choices)}"
+    close = closest(word.replace("_", "-"), choices)
+    return f'did you mean "{close}"?' if close else f"choose from {', '.join(choices)}"
 
 
 def _describe(problem: Any) -> str:

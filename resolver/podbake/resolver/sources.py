@@ -42,6 +42,13 @@ class Sources:
         folders = (Path(link) for link in self.find_links if "://" not in link)
         return [wheel for folder in folders for wheel in sorted(folder.glob("*.whl"))]
 
+    def local_wheels_by_name(self) -> dict[str, list[Path]]:
+        found: dict[str, list[Path]] = {}
+        for wheel in self.local_wheels():
+            name = wheel.name.partition("-")[0].lower().replace("_", "-").replace(".", "-")
+            found.setdefault(name, []).append(wheel)
+        return found
+
 
 def _is_true(value: object) -> bool:
     return str(value).lower() in ("1", "true", "yes", "on")

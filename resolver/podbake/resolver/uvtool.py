@@ -15,7 +15,7 @@ from podbake.core.text import redact
 from podbake.resolver.sources import Sources
 
 if TYPE_CHECKING:  # scripts/setup-venv runs this module before pydantic is installed.
-    from podbake.resolver.profile import Target
+    from podbake.core.platform import Platform
 
 
 class UvError(PodbakeError):
@@ -76,7 +76,7 @@ def index_options(sources: Sources) -> list[str]:
     return ["--no-index"] if sources.no_index else []
 
 
-def target_options(target: "Target") -> list[str]:
+def target_options(target: "Platform") -> list[str]:
     return ["--python-version", target.python, "--python-platform", target.platform]
 
 

@@ -18,9 +18,9 @@ from podbake.core.files import sha256_of
 from podbake.core.progress import SILENT
 from podbake.images.contents import read_manifest
 from podbake.images.registry import pull
+from podbake.resolver.fetch import wheels_of
 from podbake.resolver.freshness import require_current
 from podbake.resolver.loader import BUILT_IN, load_profile
-from podbake.resolver.wheels import wheels_of
 from tests.images.samples import new_name
 from tests.support import CASES, ROOT, podbake
 from tests.support.docker import docker_engine

@@ -9,7 +9,7 @@ from podbake.core.progress import SILENT
 from podbake.images import daemon
 from podbake.images.bake import bake
 from podbake.resolver.loader import load_profile
-from podbake.resolver.locking import write_missing_lock
+from podbake.resolver.resolve import write_missing_lock
 from tests.support.pod import eventually
 from tests.support.profiles import make_wheel
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from podbake.checks.files import Files
 from podbake.checks.installed import InstalledVenv, Package
-from podbake.checks.report import Finding, Verdict, counted
+from podbake.checks.report import Finding, Verdict
 from podbake.checks.rules.pins import same_version
 from podbake.checks.subject import Subject
 from podbake.core.manifest import VENVS_PATH, VenvRecord
+from podbake.core.text import counted
 from podbake.images.contents import Entry
 
 # What makes a folder a venv, and what reaches the runtime. No wheel lists these.

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from podbake.checks.report import Finding, Verdict
 from podbake.checks.runner import Script
 from podbake.checks.subject import Subject
+from podbake.core.torch import TORCH_FAMILY, gpu_settings, states_build
 from podbake.images.explain.chains import chain_to
-from podbake.resolver.cuda import CPU_HINT, TORCH_FAMILY, is_cuda_package
+from podbake.resolver.torch import CPU_HINT, is_cuda_package
 
-_SETTING = re.compile(r"^(cuda|hip)\b[^=\n]*= *(.*?)\s*(?:#.*)?$", re.MULTILINE)
 _CUDA_LIBRARY = re.compile(r"lib(cudart|c10_cuda|torch_cuda)\b")
 _ASSERTIONS = """\
 import importlib.util, torch
@@ -46,12 +46,11 @@ def _faults(subject: Subject, name: str) -> Iterator[str]:
         chain = chain_to(subject.manifest.venvs[name].wheels, package)
         yield f"{package} is a CUDA runtime package ({' -> '.join(chain)})"
     for package in (each for each in TORCH_FAMILY if each in held):
-        settings = dict(_SETTING.findall(files.text(f"{site}/{package}/version.py") or ""))
-        if package == "torch" and "cuda" not in settings:
+        source = files.text(f"{site}/{package}/version.py") or ""
+        if package == "torch" and not states_build(source):
             yield "torch/version.py does not say whether it is a CUDA build"
-        for key, value in settings.items():
-            if value != "None":
-                yield f"{package} is a GPU build: {package}/version.py has {key} = {value}"
+        for setting in gpu_settings(source):
+            yield f"{package} is a GPU build: {package}/version.py has {setting}"
         # Real torchvision works its version out at import; what it links to tells the truth.
         linked = {
             library

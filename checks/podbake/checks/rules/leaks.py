@@ -1,14 +1,15 @@
 """No weights, secrets or settings: in any layer, hidden or not, or in the image's config."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
-from podbake.checks.report import Finding, Verdict, counted
+from podbake.checks.report import Finding, Verdict
 from podbake.checks.scan.configs import config_kind
 from podbake.checks.scan.index import LayerIndex
 from podbake.checks.scan.secrets import secret_in_setting
 from podbake.checks.subject import Subject
+from podbake.core.text import counted
 from podbake.images.image import Image
 
 # Stands for the image's config in a waiver's path, as in /@config/Env/NAME.
@@ -78,14 +79,14 @@ def _marked(
 
 def _settings(image: Image) -> Iterator[tuple[str, str, str]]:
     """Each piece of text in the config: its place, the name that it is given, and itself."""
-    config = image.config.get("config") or {}
-    for pair in config.get("Env") or ():
+    config = image.settings
+    for pair in config.env:
         name, _, value = pair.partition("=")
         yield f"Env/{name}", name, value
-    for name, value in (config.get("Labels") or {}).items():
+    for name, value in config.labels.items():
         yield f"Labels/{name}", name, str(value)
-    commands = {key: config.get(key) or [] for key in ("Entrypoint", "Cmd")}
-    commands["Healthcheck"] = (config.get("Healthcheck") or {}).get("Test") or []
+    commands: dict[str, Sequence[str]] = {"Entrypoint": config.entrypoint, "Cmd": config.cmd}
+    commands["Healthcheck"] = config.healthcheck.get("Test") or []
     for number, step in enumerate(image.config.get("history") or ()):
         commands[f"history/{number}"] = [
             str(step.get(key, "")) for key in ("created_by", "comment")

@@ -7,18 +7,19 @@ from collections.abc import Iterator, Sequence
 
 from podbake.checks.files import Files
 from podbake.checks.installed import InstalledVenv
-from podbake.checks.report import Finding, Verdict, counted
+from podbake.checks.report import Finding, Verdict
 from podbake.checks.scan.elf import Elf
 from podbake.checks.subject import Subject
 from podbake.core.manifest import WheelRecord
+from podbake.core.platform import Architecture
+from podbake.core.text import counted
 
 # The container toolkit mounts these from the host.
 _DRIVER = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[\w-]+)\.so(\.[\d.]+)?")
-_SYSTEM = ("/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib64", "/usr/lib64")
 
 
 def check(subject: Subject) -> Verdict:
-    loader = _Loader(subject.files, _system_folders(subject))
+    loader = _Loader(subject.files, _system_folders(subject), subject.image.architecture)
     missing = {path: names for path in loader.elves if (names := loader.unresolved(path))}
     for name, venv in subject.venvs.items():
         preloaded = _Preloaded(loader, venv, subject.manifest.venvs[name].wheels)
@@ -42,29 +43,26 @@ def check(subject: Subject) -> Verdict:
 
 
 def _system_folders(subject: Subject) -> list[str]:
-    files = subject.files
-    env = (subject.image.config.get("config") or {}).get("Env") or ()
-    folders = [
-        folder
-        for pair in env
-        if pair.startswith("LD_LIBRARY_PATH=")
-        for folder in pair.partition("=")[2].split(":")
-    ]
+    files, image = subject.files, subject.image
+    folders = image.settings.environment.get("LD_LIBRARY_PATH", "").split(":")
     for path in ("/etc/ld.so.conf", *files.tree.children("/etc/ld.so.conf.d")):
         folders += [line.strip() for line in (files.text(path) or "").splitlines()]
-    return [each for each in (*folders, *_SYSTEM, "/lib", "/usr/lib") if each.startswith("/")]
+    return [
+        each for each in (*folders, *image.architecture.library_folders) if each.startswith("/")
+    ]
 
 
 class _Loader:
     """ld.so's search, over the merged tree."""
 
-    def __init__(self, files: Files, system: Sequence[str]) -> None:
+    def __init__(self, files: Files, system: Sequence[str], architecture: Architecture) -> None:
         self.files = files
         self.elves: dict[str, Elf] = {
             path: elf
             for path, node in files.tree.nodes.items()
             if node.entry.kind == "file"
             and (elf := files.layers[node.layer].elves.get(node.number))
+            and elf.machine == architecture.elf_machine
         }
         self._system = [folder for folder in map(files.tree.resolve, system) if folder]
         self.found: dict[str, dict[str, str]] = {path: {} for path in self.elves}

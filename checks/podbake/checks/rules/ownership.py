@@ -1,7 +1,8 @@
 """No two wheels put different content at one path."""
 
-from podbake.checks.report import Finding, Verdict, counted
+from podbake.checks.report import Finding, Verdict
 from podbake.checks.subject import Subject
+from podbake.core.text import counted
 
 
 def check(subject: Subject) -> Verdict:

@@ -8,10 +8,12 @@ from collections.abc import Collection, Iterator, Sequence
 
 from packaging.version import InvalidVersion, Version
 
-from podbake.checks.report import Finding, Verdict, counted
+from podbake.checks.report import Finding, Verdict
 from podbake.checks.subject import Subject
 from podbake.core.errors import PodbakeError
+from podbake.core.files import decode_text
 from podbake.core.manifest import VenvRecord
+from podbake.core.text import counted
 from podbake.images.contents import read_files, read_manifest
 from podbake.images.image import Image
 from podbake.resolver.freshness import require_current
@@ -76,7 +78,7 @@ def _shipped_lock_faults(lock: Lock, record: VenvRecord, image: Image) -> Iterat
     if content is None:
         yield "the image lacks the lock of this unbaked venv"
         return
-    shipped = parse_lock(content.decode("utf-8-sig", "replace").replace("\r\n", "\n"), path)
+    shipped = parse_lock(decode_text(content, path), path)
     for change in describe_changes(shipped, lock):
         yield f"the lock has changed since the image's copy: {change}"
     if shipped.pins_digest != record.lock_sha256:

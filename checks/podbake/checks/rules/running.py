@@ -2,9 +2,10 @@
 
 from functools import partial
 
-from podbake.checks.report import Verdict, counted
+from podbake.checks.report import Verdict
 from podbake.checks.runner import Script
 from podbake.checks.subject import Subject
+from podbake.core.text import counted
 
 # One process for a venv, as its modules share most of what they load.
 _IMPORT_ALL = """\

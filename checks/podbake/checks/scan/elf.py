@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import IO, Any, NamedTuple
 
+from podbake.core.platform import AMD64, ARCHITECTURES
+
 ELF_MAGIC = b"\x7fELF"
 _MAX_TAGS = 4096
 
@@ -15,22 +17,24 @@ class Elf(NamedTuple):
     soname: str = ""
     interpreter: str = ""
     damaged: bool = False
+    machine: int = AMD64.elf_machine
 
 
 def read_elf(stream: IO[bytes]) -> Elf | None:
-    """None for what the image's loader never opens: objects, and other processors' code."""
+    """None for what no image's loader opens: objects, and other processors' code."""
     from elftools.common.exceptions import ELFError
     from elftools.construct import ConstructError
     from elftools.elf.elffile import ELFFile
 
     head = stream.read(20)
-    executable_or_shared, x86_64 = head[16:18] in (b"\2\0", b"\3\0"), head[18:] == b"\x3e\0"
-    if not (executable_or_shared and x86_64 and head[4] == 2):
+    machine = int.from_bytes(head[18:], "little")
+    known = any(machine == each.elf_machine for each in ARCHITECTURES.values())
+    if not (known and head[16:18] in (b"\2\0", b"\3\0") and head[4] == 2):
         return None
     try:
-        return _read(ELFFile(stream), stream)
+        return _read(ELFFile(stream), stream)._replace(machine=machine)
     except (ELFError, ConstructError, ValueError, OverflowError, OSError):
-        return Elf(damaged=True)
+        return Elf(damaged=True, machine=machine)
 
 
 def _read(file: Any, stream: IO[bytes]) -> Elf:

@@ -12,10 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, cast
 
+from podbake.checks.scan import rules_digest
 from podbake.checks.scan.elf import ELF_MAGIC, Elf, read_elf
 from podbake.checks.scan.secrets import SecretSearch
 from podbake.checks.scan.weights import needs_seeking, weights_format
-from podbake.checks.subject import rules_digest
 from podbake.core.cache import Cache, key_of
 from podbake.core.progress import Progress
 from podbake.images import rootfs

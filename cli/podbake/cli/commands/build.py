@@ -6,13 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from podbake.cli.console import TerminalProgress, new_app, print_json, print_table
-from podbake.cli.pipeline import Build, BuildRequest, build_image
-from podbake.core.cache import Cache
+from podbake import pipeline
+from podbake.cli.console import AsJson, TerminalProgress, new_app, print_json, print_table
 from podbake.core.manifest import ImageManifest
 from podbake.core.text import format_size
-from podbake.images.contents import read_manifest
-from podbake.resolver.loader import load_profile
+from podbake.pipeline import Build
 
 app = new_app()
 
@@ -33,13 +31,21 @@ def build(
     refresh_base: Annotated[
         bool, typer.Option("--refresh-base", help="Take today's Debian, or base image.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Bake a profile into an image and check it. Only an image that passes is loaded or pushed."""
-    request = BuildRequest(out, tag, load, push, not no_check, refresh_base)
-    cache, progress = Cache.default(), TerminalProgress()
-    result = build_image(load_profile(profile), request, cache, progress)
-    manifest = read_manifest(result.image, cache)
+    progress = TerminalProgress()
+    result = pipeline.build(
+        profile,
+        out=out,
+        tag=tag,
+        load=load,
+        push=push,
+        check=not no_check,
+        refresh_base=refresh_base,
+        progress=progress,
+    )
+    manifest = result.manifest
     if as_json:
         print_json(_as_json(result, manifest))
     else:

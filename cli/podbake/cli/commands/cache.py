@@ -5,15 +5,20 @@ from typing import Annotated
 
 import typer
 
-from podbake.cli.console import TerminalProgress, new_app, print_json, print_table
+from podbake.cli.console import (
+    JSON_VERSION,
+    AsJson,
+    TerminalProgress,
+    new_app,
+    print_json,
+    print_table,
+)
 from podbake.core.cache import Cache
 from podbake.core.text import format_size
 from podbake.images import housekeeping
 from podbake.images.housekeeping import KINDS, Item
 
 app = new_app()
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-_JSON_VERSION = 1
 
 
 @app.callback(no_args_is_help=True)
@@ -32,14 +37,12 @@ def _totals(items: Sequence[Item]) -> dict[str, int]:
 @app.command()
 def info(as_json: AsJson = False) -> None:
     """Show what the cache holds, and how much of it `prune` would free."""
-    cache, items = Cache.default(), []
-    if cache.root.exists():
-        with cache.lock("use", shared=True):
-            items = housekeeping.survey(cache)
+    cache = Cache.default()
+    items = housekeeping.survey(cache)
     kinds = {kind: _totals([item for item in items if item.kind == kind]) for kind in KINDS}
     total = _totals(items)
     if as_json:
-        print_json({"format": _JSON_VERSION, "path": str(cache.root), "kinds": kinds, **total})
+        print_json({"format": JSON_VERSION, "path": str(cache.root), "kinds": kinds, **total})
         return
     print(cache.root, end="\n\n")
     rows = [
@@ -60,6 +63,6 @@ def prune(
     removed = housekeeping.prune(Cache.default(), TerminalProgress(), everything=everything)
     freed = sum(item.size for item in removed)
     if as_json:
-        print_json({"format": _JSON_VERSION, "entries": len(removed), "bytes": freed})
+        print_json({"format": JSON_VERSION, "entries": len(removed), "bytes": freed})
     else:
         print(f"Freed {format_size(freed)}.")

@@ -6,12 +6,19 @@ from typing import Annotated
 
 import typer
 
-from podbake.cli.console import new_app, print_json, print_table
-from podbake.cli.holdings import JSON_VERSION, SOURCE_HELP, AsJson, holdings_of
-from podbake.core.cache import Cache
+from podbake.cli.console import (
+    JSON_VERSION,
+    SOURCE_HELP,
+    AsJson,
+    TerminalProgress,
+    new_app,
+    print_json,
+    print_table,
+)
 from podbake.core.errors import InputError
 from podbake.core.text import format_size
-from podbake.images.explain.diff import Change, Difference, diff
+from podbake.images.explain.diff import Change, Difference
+from podbake.pipeline._explain import difference_of
 
 app = new_app()
 _HEADER = ("venv", "package", "old", "new", "size")
@@ -30,9 +37,7 @@ def command(
     """Show the pins that change from A to B, and the bytes that a push and a pull will move."""
     if markdown and as_json:
         raise InputError("--markdown and --json exclude each other", "Keep one of them.")
-    cache = Cache.default()
-    with cache.lock("use", shared=True):
-        difference = diff(holdings_of(old, cache, build), holdings_of(new, cache, build))
+    difference = difference_of(old, new, build, TerminalProgress())
     rows = [_row(change) for change in difference.changes]
     if as_json:
         print_json({"format": JSON_VERSION, **asdict(difference)})

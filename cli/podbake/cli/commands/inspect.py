@@ -7,14 +7,20 @@ from typing import Annotated
 
 import typer
 
-from podbake.cli.console import TerminalProgress, new_app, print_json, print_table
-from podbake.cli.holdings import JSON_VERSION, AsJson, Source
-from podbake.core.cache import Cache
+from podbake.cli.console import (
+    JSON_VERSION,
+    AsJson,
+    Source,
+    TerminalProgress,
+    new_app,
+    print_json,
+    print_table,
+)
 from podbake.core.files import write_atomic
 from podbake.core.text import format_size
-from podbake.images.explain.overview import Overview, overview
+from podbake.images.explain.overview import Overview
 from podbake.images.explain.page import page
-from podbake.images.sources import open_image
+from podbake.pipeline._explain import overview_of
 
 app = new_app()
 
@@ -29,9 +35,7 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show an image's venvs, layers and largest packages."""
-    cache = Cache.default()
-    with cache.lock("use", shared=True):
-        view = overview(open_image(source, cache))
+    view = overview_of(source)
     if html:
         write_atomic(html, page(view))
         TerminalProgress().note(f"Wrote {html}")

@@ -6,12 +6,9 @@ from typing import Annotated
 
 import typer
 
-from podbake.cli.console import new_app, print_json
-from podbake.cli.holdings import Source
-from podbake.core.cache import Cache
+from podbake.cli.console import Source, new_app, print_json
 from podbake.core.files import write_atomic
-from podbake.images.explain.sbom import sbom
-from podbake.images.sources import open_image
+from podbake.pipeline._explain import sbom_of
 
 app = new_app()
 
@@ -27,9 +24,7 @@ def command(
     ] = False,
 ) -> None:
     """Print an image's CycloneDX bill of materials."""
-    cache = Cache.default()
-    with cache.lock("use", shared=True):
-        document = sbom(open_image(source, cache), cache)
+    document = sbom_of(source)
     if out:
         write_atomic(out, document)
     if as_json or not out:

@@ -1,19 +1,14 @@
 """podbake why"""
 
 from dataclasses import asdict
-from difflib import get_close_matches
 from typing import Annotated
 
 import typer
 
-from podbake.cli.console import new_app, print_json
-from podbake.cli.holdings import JSON_VERSION, SOURCE_HELP, AsJson, holdings_of
-from podbake.core.cache import Cache
-from podbake.core.errors import InputError, PodbakeError
+from podbake.cli.console import JSON_VERSION, SOURCE_HELP, AsJson, new_app, print_json
 from podbake.core.text import format_size
-from podbake.images.explain.holdings import Holdings
-from podbake.images.explain.why import Reason, why
-from podbake.resolver.loader import local_profiles
+from podbake.images.explain.why import Reason
+from podbake.pipeline._explain import reasons_for
 
 app = new_app()
 
@@ -30,27 +25,11 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Show the chains of requirements that brought a package in, and what it costs."""
-    if not (sources := sources or local_profiles()):
-        raise InputError("there is no profile under ./profiles", "Name a profile or an image.")
-    cache = Cache.default()
-    with cache.lock("use", shared=True):
-        searched = [holdings_of(source, cache) for source in sources]
-    reasons = [reason for holdings in searched for reason in why(package, holdings)]
-    if not reasons:
-        where = ", ".join(sources)
-        raise PodbakeError(f"no venv of {where} holds {package}", _suggestion(package, searched))
+    reasons = reasons_for(package, sources or ())
     if as_json:
         print_json({"format": JSON_VERSION, "reasons": [asdict(reason) for reason in reasons]})
     else:
         print("\n\n".join(map(_describe, reasons)))
-
-
-def _suggestion(package: str, searched: list[Holdings]) -> str:
-    if any(each.manifest and package in each.manifest.base.packages for each in searched):
-        return "It is one of Debian's packages, in the base."
-    names = {name for each in searched for packages in each.venvs.values() for name in packages}
-    close = get_close_matches(package.lower(), sorted(names))
-    return f"Did you mean {' or '.join(close)}?" if close else "`podbake inspect` lists packages."
 
 
 def _describe(reason: Reason) -> str:

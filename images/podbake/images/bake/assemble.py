@@ -13,12 +13,12 @@ from podbake.images.bake.top import top_layer, unbaked_lock_path
 from podbake.images.bake.wheel_layers import BakedWheel, wheel_layers
 from podbake.images.base import BaseImage, base_image
 from podbake.images.image import Image
-from podbake.resolver.closure import dependents, requested
-from podbake.resolver.cuda import refuse_wrong_packages
-from podbake.resolver.freshness import require_current
+from podbake.resolver.fetch import wheels_of
+from podbake.resolver.freshness import dependents, requested, require_current
 from podbake.resolver.lock import Lock
 from podbake.resolver.profile import Profile, Venv
-from podbake.resolver.wheels import Wheel, wheels_of
+from podbake.resolver.torch import refuse_wrong_packages
+from podbake.resolver.wheels import Wheel
 
 _LAYERS_ON_TOP = 2  # copied files, and the top layer
 
@@ -139,7 +139,7 @@ def bake(
 ) -> Image:
     """The profile's image, its layers in the cache. Every lock must be there and current."""
     locks = {name: _current_lock(venv) for name, venv in profile.venvs.items()}
-    with cache.lock("use", shared=True):
+    with cache.in_use():
         wheels = {
             name: wheels_of(venv, locks[name], cache, progress)
             for name, venv in profile.venvs.items()

@@ -98,10 +98,9 @@ def bytecode(
     """
     rules = hashlib.sha256(_COMPILER.encode()).hexdigest(), MAX_SOURCE_BYTES, _BATCH_BYTES
     key = key_of(sources_id, interpreter.identity, rules)
-    record = cache.recall("bytecode", key)
-    if not (record and cache.has_blob(record["digest"])):
-        record = {"digest": _compile(sources(), interpreter, cache)}
-        cache.remember("bytecode", key, record)
+    record = cache.recall_or_build(
+        "bytecode", key, lambda: {"digest": _compile(sources(), interpreter, cache)}
+    )
     with cache.blob_path(record["digest"]).open("rb") as stream:
         frames = _frames(stream)
         upcoming = next(frames, None)

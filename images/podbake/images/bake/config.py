@@ -2,21 +2,27 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
 from podbake.core.manifest import DATA_PATH
 from podbake.core.version import __version__
 from podbake.images.base import BaseImage
-from podbake.images.image import CONFIG_TYPE, MANIFEST_TYPE, Image, Layer, digest_of
+from podbake.images.image import (
+    CONFIG_TYPE,
+    MANIFEST_TYPE,
+    SYSTEM_PATH,
+    Image,
+    ImageConfig,
+    Layer,
+    digest_of,
+)
 from podbake.resolver.profile import Profile
 
 DEFAULT_USER = "10001:10001"
-_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _OCI = "org.opencontainers.image"
 
 
 def _environment(profile: Profile, base: BaseImage) -> dict[str, str]:
-    environment = {"PATH": _SYSTEM_PATH, "LANG": "C.UTF-8", **base.environment}
+    environment = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8", **base.environment}
     baked = [venv for venv in profile.venvs.values() if venv.bake]
     first = [venv for venv in baked if venv.name == "main" or len(baked) == 1]
     environment["PATH"] = ":".join([*(f"{venv.path}/bin" for venv in first), environment["PATH"]])
@@ -28,7 +34,7 @@ def _environment(profile: Profile, base: BaseImage) -> dict[str, str]:
     return environment | dict(profile.env)
 
 
-def _settings(profile: Profile, base: BaseImage) -> dict[str, Any]:
+def _settings(profile: Profile, base: BaseImage) -> ImageConfig:
     labels = {
         f"{_OCI}.title": profile.name,
         f"{_OCI}.description": profile.description,
@@ -36,22 +42,21 @@ def _settings(profile: Profile, base: BaseImage) -> dict[str, Any]:
         f"{_OCI}.base.digest": base.digest,
         "podbake.version": __version__,
     }
-    settings: dict[str, Any] = {
-        "User": profile.user or DEFAULT_USER,
-        "Env": [f"{name}={value}" for name, value in sorted(_environment(profile, base).items())],
-        "Labels": {**labels, **profile.labels},
-        "WorkingDir": profile.workdir or "/",
-        "Entrypoint": profile.entrypoint,
-        "Cmd": profile.cmd,
-    }
-    if profile.runtime:
-        settings |= {"ExposedPorts": {"8000/tcp": {}}, "Volumes": {DATA_PATH: {}}}
-        if profile.entrypoint is None:
-            python = f"{profile.venvs['main'].path}/bin/python"
-            settings["Entrypoint"] = [python, "-m", "podbake.runtime.boot"]
-    elif profile.entrypoint is None and profile.cmd is None:
-        settings["Cmd"] = ["/bin/sh"]
-    return {key: value for key, value in settings.items() if value}
+    entrypoint, cmd = profile.entrypoint, profile.cmd
+    if profile.runtime and entrypoint is None:
+        entrypoint = (f"{profile.venvs['main'].path}/bin/python", "-m", "podbake.runtime.boot")
+    elif entrypoint is None and cmd is None:
+        cmd = ("/bin/sh",)
+    return ImageConfig(
+        user=profile.user or DEFAULT_USER,
+        env=tuple(f"{name}={value}" for name, value in sorted(_environment(profile, base).items())),
+        entrypoint=entrypoint or (),
+        cmd=cmd or (),
+        workdir=profile.workdir or "/",
+        labels={**labels, **profile.labels},
+        ports=("8000/tcp",) * profile.runtime,
+        volumes=(DATA_PATH,) * profile.runtime,
+    )
 
 
 def _canonical(document: object) -> bytes:
@@ -61,10 +66,10 @@ def _canonical(document: object) -> bytes:
 def describe_image(profile: Profile, base: BaseImage, layers: Sequence[Layer]) -> Image:
     config = _canonical(
         {
-            "architecture": "amd64",
+            "architecture": profile.base.target.architecture.name,
             "os": "linux",
             "created": "2000-01-01T00:00:00Z",
-            "config": _settings(profile, base),
+            "config": _settings(profile, base).as_json(),
             "rootfs": {"type": "layers", "diff_ids": [layer.diff_id for layer in layers]},
         }
     )

@@ -5,13 +5,13 @@ import posixpath
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from podbake.core.cache import Cache, key_of
+from podbake.core.cache import Cache
 from podbake.core.errors import InputError
-from podbake.core.files import sha256_of
+from podbake.core.files import chunks_of, sha256_of
 from podbake.images.bake.archive import unsafe_path
 from podbake.images.base import BaseImage
 from podbake.images.image import Layer
-from podbake.images.writer import LAYER_FORMAT, LayerWriter, StoredLayer, new_layer
+from podbake.images.writer import LayerWriter, cached_layer
 from podbake.resolver.profile import Profile
 
 _RESERVED = "/opt/podbake/"
@@ -94,28 +94,23 @@ class _Copier:
             return
         with source.open("rb") as stream:
             size = os.fstat(stream.fileno()).st_size
-            self._writer.stream(path, iter(lambda: stream.read(1 << 20), b""), size, _mode(source))
+            self._writer.stream(path, chunks_of(stream), size, _mode(source))
 
 
 def files_layer(profile: Profile, base: BaseImage, cache: Cache) -> Layer:
     listing = _listing(profile)
 
-    def current_key() -> str:
-        contents = [(path, _identity(source)) for path, source in sorted(listing.items())]
-        return key_of(LAYER_FORMAT, base.record.layers, contents)
+    def contents() -> object:
+        return [(path, _identity(source)) for path, source in sorted(listing.items())]
 
-    key = current_key()
-    record = cache.recall("layers", key)
-    if not (record and cache.has_blob(record["digest"])):
-        try:
-            with new_layer(cache) as writer:
-                copier = _Copier(writer, base)
-                for destination, source in sorted(listing.items()):
-                    copier.copy(destination, source)
-                if current_key() != key:
-                    raise FileExistsError("they changed while they were copied")
-        except FileExistsError as clash:
-            raise InputError(f"{profile.path}: files: {clash}", "Change the entry.") from None
-        record = vars(writer.stored)
-        cache.remember("layers", key, record)
-    return StoredLayer(**record).in_cache(cache, "files")
+    def write(writer: LayerWriter) -> None:
+        copier = _Copier(writer, base)
+        for destination, source in sorted(listing.items()):
+            copier.copy(destination, source)
+        if contents() != before:
+            raise FileExistsError("they changed while they were copied")
+
+    try:
+        return cached_layer(cache, (base.record.layers, before := contents()), "files", write)
+    except FileExistsError as clash:
+        raise InputError(f"{profile.path}: files: {clash}", "Change the entry.") from None

@@ -17,7 +17,7 @@ from podbake.core.manifest import (
 from podbake.images.bake.bytecode import bytecode, cache_path
 from podbake.images.base import BaseImage
 from podbake.images.image import Layer
-from podbake.images.writer import LAYER_FORMAT, LayerWriter, StoredLayer, new_layer
+from podbake.images.writer import LayerWriter, cached_layer
 from podbake.resolver.lock import Lock
 from podbake.resolver.profile import Profile, Venv
 
@@ -103,18 +103,15 @@ def top_layer(
         for name, venv in profile.venvs.items()
         if not venv.bake
     }
-    key = key_of(LAYER_FORMAT, manifest_key, code, unbaked)
-    record = cache.recall("tops", key)
-    if not (record and cache.has_blob(record["digest"])):
-        with new_layer(cache) as writer:
-            writer.file(MANIFEST_PATH, manifest().model_dump_json(indent=1).encode())
-            for path, text in unbaked.items():
-                writer.file(path, text.encode())
-            for venv in profile.venvs.values():
-                if venv.bake:
-                    _skeleton(writer, venv, base)
-            if profile.runtime:
-                _runtime(writer, files, code, profile.venvs["main"], base, cache)
-        record = vars(writer.stored)
-        cache.remember("tops", key, record)
-    return StoredLayer(**record).in_cache(cache, "top")
+
+    def write(writer: LayerWriter) -> None:
+        writer.file(MANIFEST_PATH, manifest().model_dump_json(indent=1).encode())
+        for path, text in unbaked.items():
+            writer.file(path, text.encode())
+        for venv in profile.venvs.values():
+            if venv.bake:
+                _skeleton(writer, venv, base)
+        if profile.runtime:
+            _runtime(writer, files, code, profile.venvs["main"], base, cache)
+
+    return cached_layer(cache, (manifest_key, code, unbaked), "top", write)

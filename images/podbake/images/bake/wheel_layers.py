@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from email.parser import HeaderParser
-from os import cpu_count
 from typing import Any
 
 from packaging.utils import canonicalize_name
 
 from podbake.core.cache import Cache, key_of
 from podbake.core.errors import InputError
+from podbake.core.platform import usable_cores
 from podbake.core.progress import Progress
 from podbake.core.text import glob_pattern
 from podbake.images.bake.plan import LayerPlan
@@ -102,11 +102,6 @@ def _key(
     return key_of(LAYER_FORMAT, interpreter.identity, contents)
 
 
-def _recall(key: str, cache: Cache) -> dict[str, Any] | None:
-    record: dict[str, Any] | None = cache.recall("layers", key)
-    return record if record and cache.has_blob(record["digest"]) else None
-
-
 def _weight(plan: LayerPlan) -> int:
     return sum(item.wheel.size for item in plan)
 
@@ -115,11 +110,11 @@ def wheel_layers(
     plans: Sequence[LayerPlan], interpreter: Interpreter, cache: Cache, progress: Progress
 ) -> list[WheelLayer]:
     keyed = {_key(plan, interpreter): plan for plan in plans}
-    records = {key: record for key in keyed if (record := _recall(key, cache))}
+    records = {key: record for key in keyed if (record := cache.recall_whole("layers", key))}
     # Opening the wheels gives a second key, which a glob for other wheels does not change.
     exact = {key: _key(keyed[key], interpreter, _matching_globs) for key in keyed.keys() - records}
     for key in exact:
-        if record := _recall(exact[key], cache):
+        if record := cache.recall_whole("layers", exact[key]):
             records[key] = record
             cache.remember("layers", key, record)
     if stale := [key for key in keyed if key not in records]:
@@ -132,7 +127,7 @@ def wheel_layers(
                     cache.remember("layers", each, records[key])
                 advance(_weight(keyed[key]))
 
-            with ThreadPoolExecutor(min(cpu_count() or 1, _MAX_THREADS)) as pool:
+            with ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS)) as pool:
                 list(pool.map(build, stale))
     return [_described(plan, records[key], cache) for key, plan in keyed.items()]
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from podbake.core.cache import Cache, key_of
 from podbake.core.errors import InputError, PodbakeError
+from podbake.core.platform import AMD64
 from podbake.core.progress import Progress
 from podbake.core.text import redact
 from podbake.images.image import Layer
@@ -35,7 +36,7 @@ _NO_BOOTSTRAP_HINT = (
 
 
 def _command(suite: str, packages: Sequence[str]) -> list[str]:
-    command = ["mmdebstrap", "--variant=minbase", "--architectures=amd64", "--format=tar"]
+    command = ["mmdebstrap", "--variant=minbase", f"--architectures={AMD64.name}", "--format=tar"]
     command += ["--skip=output/dev", f"--include={','.join(packages)}"]
     command += [*(f"--dpkgopt={rule}" for rule in _PATH_RULES), f"--customize-hook={_FORGET}"]
     return [*command, suite, "-", *os.environ.get("PODBAKE_DEBIAN_MIRROR", "").split()]
@@ -91,8 +92,8 @@ def debian_layer(
     wanted = sorted({*_ALWAYS, *packages})
     key = key_of(suite, wanted, _PATH_RULES, _FORGET)
     with cache.lock(f"base-{key}"):
-        record = None if refresh else cache.recall("bases", key)
-        if not (record and cache.has_blob(record["digest"])):
+        record = None if refresh else cache.recall_whole("bases", key)
+        if not record:
             with progress.step(f"Bootstrapping Debian {suite}"):
                 record = vars(_bootstrap(suite, wanted, cache))
             cache.remember("bases", key, record)

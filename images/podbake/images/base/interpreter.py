@@ -68,6 +68,6 @@ class Interpreter:
                 raise
             raise PodbakeError(
                 f"the base's Python cannot run on this host: {error.strerror}",
-                "Build on Linux x86_64 (`make image` uses a container elsewhere), with "
+                "Build on Linux (`make image` uses a container elsewhere), with "
                 "PODBAKE_CACHE on a file system that is not mounted noexec.",
             ) from None

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 from podbake.core.cache import Cache, key_of
 from podbake.core.errors import InputError
 from podbake.core.manifest import BaseRecord
+from podbake.core.platform import Platform
 from podbake.core.progress import Progress
 from podbake.images.base.debian import debian_layer
 from podbake.images.base.interpreter import Interpreter
 from podbake.images.base.pinned import lock_base, pull_base
 from podbake.images.image import CONTENT_ANNOTATION, LAYER_TYPE, Layer
-from podbake.resolver.profile import Profile, Target
+from podbake.resolver.profile import Profile
 
 if TYPE_CHECKING:
     from podbake.images.tree import Tree
@@ -39,7 +40,7 @@ def _as_oci(layer: Layer) -> Layer:
     return replace(layer, media_type=media_type, annotations={CONTENT_ANNOTATION: "base"})
 
 
-def _refuse_mismatch(profile: Profile, record: BaseRecord, found: Target) -> None:
+def _refuse_mismatch(profile: Profile, record: BaseRecord, found: Platform) -> None:
     wanted, path = profile.base.target, profile.chain[0].path
     if not found.runs(wanted):
         raise InputError(
@@ -68,14 +69,21 @@ def base_image(profile: Profile, cache: Cache, progress: Progress, *, refresh: b
         image = pull_base(base, cache, progress)
         layers, digest = tuple(map(_as_oci, image.layers)), image.digest
         source = f"{str(base.image).partition('@')[0]}@{digest}"
-        pairs = (image.config.get("config") or {}).get("Env") or ()
-        environment = dict(pair.partition("=")[::2] for pair in pairs)
+        environment = image.settings.environment
     search_path, foreign = environment.get("PATH", ""), not base.debian
     key = key_of(2, [layer.digest for layer in layers], search_path, base.target.python)
     if not (facts := cache.recall("base-facts", key)):
         from podbake.images.base.survey import survey
 
-        facts = survey(source, layers, search_path, base.target.python, cache, foreign)
+        facts = survey(
+            source,
+            layers,
+            search_path,
+            base.target.python,
+            cache,
+            foreign,
+            base.target.architecture,
+        )
         cache.remember("base-facts", key, facts)
     python = facts["version"].rpartition(".")[0]
     record = BaseRecord(
@@ -86,7 +94,7 @@ def base_image(profile: Profile, cache: Cache, progress: Progress, *, refresh: b
         size=facts["size"],
         packages=facts["packages"],
     )
-    _refuse_mismatch(profile, record, Target(python, facts["glibc"]))
+    _refuse_mismatch(profile, record, replace(base.target, python=python, glibc=facts["glibc"]))
     interpreter = Interpreter(
         facts["identity"],
         facts["interpreter"],

@@ -9,15 +9,13 @@ from typing import Any
 
 from podbake.core.cache import Cache
 from podbake.core.errors import InputError
+from podbake.core.platform import AMD64, Architecture
 from podbake.images.base.interpreter import Interpreter
 from podbake.images.contents import read_layer
 from podbake.images.image import Layer
 from podbake.images.rootfs import rootfs
 from podbake.images.tree import Tree
 
-_LOADER = "/lib64/ld-linux-x86-64.so.2"
-_LIBRARY_FOLDERS = ("/usr/local/lib", "/usr/lib/x86_64-linux-gnu", "/lib/x86_64-linux-gnu")
-_LIBRARY_FOLDERS_ELSEWHERE = ("/usr/lib64", "/lib64", "/usr/lib")
 _REPORT = """
 import posix, sys
 libc = posix.confstr("CS_GNU_LIBC_VERSION")
@@ -55,17 +53,24 @@ def _find_python(tree: Tree, search_path: str, wanted: str) -> str | None:
 
 
 def survey(
-    source: str, layers: Sequence[Layer], search_path: str, wanted: str, cache: Cache, foreign: bool
+    source: str,
+    layers: Sequence[Layer],
+    search_path: str,
+    wanted: str,
+    cache: Cache,
+    foreign: bool,
+    architecture: Architecture = AMD64,
 ) -> dict[str, Any]:
     root, tree = rootfs(layers, cache), tree_of(layers)
-    python, loader = _find_python(tree, search_path, wanted), tree.resolve(_LOADER)
+    python, loader = _find_python(tree, search_path, wanted), tree.resolve(architecture.loader)
     if not python or not loader:
+        lacking = f"glibc for {architecture.machine}" if python else "Python"
         raise InputError(
-            f"the base {source} has no {'glibc for x86_64' if python else 'Python'}",
+            f"the base {source} has no {lacking}",
             f"Choose a base with glibc and Python {wanted}.",
         )
     beside = posixpath.join(posixpath.dirname(posixpath.dirname(python)), "lib")
-    candidates = map(tree.resolve, (beside, *_LIBRARY_FOLDERS, *_LIBRARY_FOLDERS_ELSEWHERE))
+    candidates = map(tree.resolve, (beside, "/usr/local/lib", *architecture.library_folders))
     folders = list(dict.fromkeys(filter(None, candidates)))
     done = Interpreter("", python, loader, folders, layers, cache, foreign).run(_REPORT)
     match = re.match(rb"cpython (\S+) glibc (\d+\.\d+)", done.stdout)

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import Protocol
 
+from podbake.resolver.lock import shortest_chain
+
 
 class Required(Protocol):
     @property
@@ -15,15 +17,8 @@ class Required(Protocol):
 
 def chain_to(packages: Collection[Required], name: str) -> list[str]:
     """A shortest chain from a package that the profile asks for to this one."""
-    by_name = {package.name: package for package in packages}
-    chains, seen = [[name]], {name}
-    for chain in chains:
-        package = by_name.get(chain[0])
-        if package is None or package.requested or not package.required_by:
-            return chain
-        chains += [[parent, *chain] for parent in package.required_by if parent not in seen]
-        seen.update(package.required_by)
-    return chains[-1]
+    parents = {each.name: each.required_by for each in packages if not each.requested}
+    return shortest_chain(name, lambda each: parents.get(each, ()))
 
 
 def needed_only_by(packages: Collection[Required], name: str) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from podbake.core.files import decode_text
 from podbake.core.manifest import ImageManifest, VenvRecord
 from podbake.images.contents import read_files, read_manifest
 from podbake.images.image import Image
@@ -43,8 +44,8 @@ def _locked(lock: Lock, requested: frozenset[str] = frozenset()) -> dict[str, He
 def held_in(image: Image, venv: VenvRecord) -> dict[str, Held]:
     if venv.lock and not venv.baked:
         content = read_files(image.layers[-1], {venv.lock}).get(venv.lock, b"")
-        text = content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
-        return _locked(parse_lock(text, f"{image.origin}: {venv.lock}"))
+        origin = f"{image.origin}: {venv.lock}"
+        return _locked(parse_lock(decode_text(content, origin), origin))
     return {
         w.name: Held(w.name, w.version, frozenset([w.sha256]), w.required_by, w.requested, w.size)
         for w in venv.wheels

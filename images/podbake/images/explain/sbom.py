@@ -14,7 +14,7 @@ from packaging.licenses import InvalidLicenseExpression, canonicalize_license_ex
 from podbake.core.cache import Cache
 from podbake.core.manifest import BaseRecord, VenvRecord, WheelRecord
 from podbake.images.contents import read_manifest
-from podbake.images.explain.debian import debian_licences
+from podbake.images.explain.debian import debian_licences, os_release
 from podbake.images.image import Image
 
 Component = dict[str, Any]
@@ -25,7 +25,8 @@ def sbom(image: Image, cache: Cache | None = None) -> bytes:
     manifest = read_manifest(image, cache)
     base_layers = image.layers[: len(manifest.base.layers)] if manifest.base.packages else ()
     licences = debian_licences(base_layers, manifest.base.packages, cache)
-    debian = [_debian(manifest.base, name, licences[name]) for name in sorted(licences)]
+    vendor = quote(os_release(base_layers, cache).get("ID", "debian"), safe="")
+    debian = [_debian(manifest.base, vendor, name, licences[name]) for name in sorted(licences)]
     components = [{"type": "operating-system", "bom-ref": "base", "name": manifest.base.source}]
     components += debian
     needs = {
@@ -74,7 +75,7 @@ def _properties(**values: str | None) -> list[dict[str, str]]:
     return [{"name": f"podbake:{key}", "value": value} for key, value in values.items() if value]
 
 
-def _debian(base: BaseRecord, name: str, licences: list[str]) -> Component:
+def _debian(base: BaseRecord, vendor: str, name: str, licences: list[str]) -> Component:
     version, package = base.packages[name], name.partition(":")[0]
     suite = base.source.removeprefix("debian:") if "@" not in base.source else ""
     distro = f"?distro={quote(suite)}" if suite else ""
@@ -83,7 +84,7 @@ def _debian(base: BaseRecord, name: str, licences: list[str]) -> Component:
         "bom-ref": f"base/{name}",
         "name": package,
         "version": version,
-        "purl": f"pkg:deb/debian/{quote(package)}@{quote(version, safe=':')}{distro}",
+        "purl": f"pkg:deb/{vendor}/{quote(package)}@{quote(version, safe=':')}{distro}",
         "licenses": [{"license": {"name": licence}} for licence in licences],
     }
 

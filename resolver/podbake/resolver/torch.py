@@ -1,20 +1,30 @@
-"""Binding torch's family to the build that a venv asks for."""
+"""A venv's `torch` setting: where torch's family comes from, and what the setting forbids."""
 
 import os
 import re
+import zipfile
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import unquote
 
 from packaging.version import Version
 
-from podbake.core.errors import PodbakeError
+from podbake.core.errors import InputError, PodbakeError
 from podbake.core.progress import Progress
 from podbake.core.text import redact
-from podbake.resolver.cuda import TORCH_FAMILY
-from podbake.resolver.download import Downloader
+from podbake.core.torch import TORCH_FAMILY, gpu_settings
+from podbake.resolver.lock import Lock
+from podbake.resolver.profile import Venv
 from podbake.resolver.sources import Sources
 
+CPU_HINT = (
+    "Take torch's family from PyTorch's CPU index (or from a find-links folder of +cpu wheels), "
+    'leave the package out with `exclude`, or remove torch = "cpu".'
+)
+# Bindings to the driver's management library; they hold no CUDA.
+_HARMLESS = {"nvidia-ml-py", "nvidia-ml-py3"}
+_CUDA_NAME = re.compile(r"(nvidia|cuda)-.*|.*-(cu\d+|cuda\d+x?|gpu)|(pytorch-)?triton|cupy")
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 _SUPPLY = (
     "Set PODBAKE_TORCH_INDEX to a mirror of it, or PIP_FIND_LINKS to a folder that holds the +cpu "
@@ -28,6 +38,44 @@ class TorchBinding:
     sources: Sources
     options: tuple[str, ...] = ()  # for uv
     constraints: tuple[str, ...] = ()
+
+
+def is_cuda_package(name: str) -> bool:
+    """Whether a normalised name is of a CUDA runtime package."""
+    return name not in _HARMLESS and _CUDA_NAME.fullmatch(name) is not None
+
+
+def refuse_wrong_packages(venv: Venv, lock: Lock) -> None:
+    family = (lock.pins[name] for name in TORCH_FAMILY if name in lock.pins)
+    cpu_builds = [str(pin) for pin in family if pin.version.endswith("+cpu")]
+    if venv.torch == "cuda" and cpu_builds:
+        raise InputError(
+            f'{venv.profile_path}: venv {venv.name} has torch = "cuda" but would get '
+            + ", ".join(cpu_builds),
+            "Take PyTorch's CPU index out of your pip or uv settings, and lock again.",
+        )
+    found = [name for name in lock.pins if venv.torch == "cpu" and is_cuda_package(name)]
+    if found:
+        chains = "".join(f"\n  {' -> '.join(lock.chain(name))}" for name in found)
+        raise InputError(
+            f'{venv.profile_path}: venv {venv.name} has torch = "cpu" but would get CUDA:{chains}',
+            CPU_HINT,
+        )
+
+
+def refuse_cuda_build(venv: Venv, name: str, filename: str, wheel: Path) -> None:
+    """Judge one of torch's family by its version.py, as a +cpu tag proves nothing."""
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            source = archive.read(f"{name}/version.py").decode(errors="replace")
+    except (KeyError, zipfile.BadZipFile):
+        return  # Nothing to judge by yet; the cpu-torch check fails closed on the image.
+    if settings := gpu_settings(source):
+        raise InputError(
+            f'{venv.profile_path}: venv {venv.name} has torch = "cpu", but {filename} is a CUDA '
+            f"build ({name}/version.py has {settings[0]})",
+            CPU_HINT,
+        )
 
 
 def cpu_index() -> str:
@@ -53,6 +101,8 @@ def bind_torch(build: str | None, sources: Sources, progress: Progress) -> Torch
 
 def _bind_cpu(sources: Sources, progress: Progress) -> TorchBinding:
     """PyTorch's CPU index, its mirror $PODBAKE_TORCH_INDEX, or else the find-links folders."""
+    from podbake.resolver.download import Downloader  # a warm build never pays for httpx
+
     local = " ".join(wheel.name for wheel in sources.local_wheels())
     fallback = TorchBinding(sources, constraints=_held_to(local))
     if sources.no_index or sources.offline:

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.checks.handmade import Wheel, case_wheels, handmade
+from tests.support.handmade import Wheel, case_wheels, handmade
 
 ONE = Wheel("one", {"one.py": ""})
 VENVS = {"app": [ONE]}

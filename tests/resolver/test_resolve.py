@@ -8,6 +8,7 @@ from podbake.core.errors import InputError
 from podbake.core.files import sha256_of
 from podbake.resolver.lock import parse_lock, read_lock
 from tests.support import CASES, EXPECTED
+from tests.support.profiles import make_wheel
 
 HASH = "--hash=sha256:" + "a" * 64
 
@@ -174,3 +175,19 @@ def test_a_host_venv_follows_its_lock(desk, locked):
 def test_a_host_venv_replaces_no_one_elses_folder(desk, locked):
     assert "did not build it" in desk.run("venv", "app", "app", "--into", "wheels").err
     assert len(list((desk.folder / "wheels").iterdir())) == 2
+
+
+def test_a_failed_lock_says_nothing_of_scratch_files(desk):
+    desk.simple("absent")
+    result = desk.run("lock", "app")
+    assert (result.status, "absent" in result.err) == (2, True)
+    assert "warning" not in result.err.lower()
+
+
+@pytest.mark.parametrize("name", ["MyTool", "my.tool"])
+def test_a_wheel_given_by_path_builds_a_venv_however_it_is_spelt(desk, name):
+    wheel = make_wheel(desk.folder / "vendor", name, files={"mytool.py": ""})
+    desk.simple(str(wheel))
+    result = desk.run("venv", "app", "app", "--into", "made")
+    assert result.status == 0, result.err
+    assert list((desk.folder / "made").glob("lib/*/site-packages/mytool.py"))

@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from podbake.images.explain.sbom import sbom
 from podbake.images.explain.treemap import Box, treemap
-from tests.checks.handmade import BASE, Wheel, handmade
+from tests.support.handmade import BASE, Wheel, handmade
 from tests.support.layers import symlink
 
 TORCH = Wheel("torch", {"t": "x" * 9000}, "2.0+cpu", ("vision", "ocr"), "BSD-3-Clause")
@@ -165,3 +166,9 @@ def test_the_sbom_is_valid_whole_and_reproducible(bench, command, monkeypatch):
     needs = {each["ref"]: each["dependsOn"] for each in document["dependencies"]}
     assert needs["venv/app/torch"] == ["venv/app/sympy", "venv/app/numpy"]
     assert {ref for needed in needs.values() for ref in needed} == parts.keys()
+
+
+def test_the_sbom_names_the_bases_own_distribution(bench):
+    base = {**BASE, "usr/lib/os-release": 'NAME="Ubuntu"\nID=ubuntu\nID_LIKE=debian\n'}
+    image = handmade({}, base=[base], debian={"bash": "5.2"})
+    assert '"pkg:deb/ubuntu/bash@5.2' in sbom(image, bench.cache).decode()

@@ -15,15 +15,16 @@ from podbake.core.files import sha256_of, write_atomic
 from podbake.core.progress import SILENT, Progress
 from podbake.resolver.building import Builder, BuiltWheel
 from podbake.resolver.download import Downloader
+from podbake.resolver.fetch import cpu_torch_wheels
 from podbake.resolver.freshness import inputs_digest
 from podbake.resolver.locate import SUPPLY_HINT, ask_indexes, best_first, sources_of
 from podbake.resolver.lock import AS_GIVEN, Lock, Pin, describe_changes, parse_pins, read_lock
 from podbake.resolver.profile import Venv
 from podbake.resolver.projects import project_digest
 from podbake.resolver.requirements import Requirements, requirements_of
-from podbake.resolver.torch_index import TorchBinding, bind_torch
+from podbake.resolver.torch import TorchBinding, bind_torch
 from podbake.resolver.uvtool import UvError, index_options, run_uv, target_options
-from podbake.resolver.wheels import WheelStore, cpu_torch_wheels
+from podbake.resolver.wheels import WheelStore
 
 _NEEDS_BUILDING = re.compile(r"Wheels are required for `([\w.-]+)`")
 
@@ -52,7 +53,7 @@ class _Resolution:
         for option, lines in files.items():
             path = self.scratch / f"{option[2:]}.txt"
             path.write_text("\n".join(lines), encoding="utf-8")
-            command += [option, str(path)]
+            command += [option, str(path)] if lines else []  # uv warns of an empty file
         wanted = "\n".join([*map(str, self.requirements.wanted), *self.project_lines])
         output = run_uv(command, self.binding.sources, stdin=wanted)
         pins = re.sub(r"^--.*", "", output, flags=re.MULTILINE)  # A user's emit-index-url.

@@ -1,0 +1,123 @@
+"""Which image is checked against which profile."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from podbake.checks import (
+    Finding,
+    Report,
+    Result,
+    Status,
+    check_together,
+    chosen_checks,
+    run_checks,
+)
+from podbake.core.cache import Cache
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.progress import SILENT, Progress
+from podbake.images.contents import read_manifest, verify_blob
+from podbake.images.image import Image
+from podbake.images.layout import last_built
+from podbake.resolver.loader import load_profile, load_profiles
+from podbake.resolver.profile import Profile
+
+
+@dataclass(frozen=True)
+class Checked:
+    reports: tuple[Report, ...]  # one for each image, then one for what they have in common
+
+    @property
+    def passed(self) -> bool:
+        return all(report.passed for report in self.reports)
+
+
+def check(
+    *profiles: str | Path,
+    images: Sequence[str | Path] = (),
+    static: bool = False,
+    only: Collection[str] = (),
+    same: Collection[str] = (),
+    cache: Cache | None = None,
+    progress: Progress = SILENT,
+) -> Checked:
+    """Check the last builds of these profiles, or the named images."""
+    names, cache = chosen_checks(only, static), cache or Cache.default()
+    given = load_profiles(profiles, "Name a profile, or --image.") if profiles or not images else []
+    reports, checked = [], []
+    with cache.in_use():
+        for target in _targets(given, [*map(str, images)], cache, whole=names != ["pins"]):
+            if isinstance(target, Report):
+                reports.append(target)
+            else:
+                checked.append(target)
+                reports.append(
+                    run_checks(*target, cache, static=static, only=names, progress=progress)
+                )
+        if same or (len(checked) > 1 and "pins" in names):
+            reports.append(check_together(checked, same))
+    return Checked(tuple(reports))
+
+
+def _targets(
+    given: Sequence[Profile], sources: Sequence[str], cache: Cache, whole: bool
+) -> Iterator[tuple[Profile, Image] | Report]:
+    """Each image with its profile; a failed report for one that cannot be had."""
+    by_name = {profile.name: profile for profile in given}
+    opened = []
+    for source in sources:
+        try:
+            image = _named(source, cache, whole)
+            opened.append((image, read_manifest(image).profile))
+        except PodbakeError as error:
+            yield _unavailable(source, error)
+    covered = {name for _, name in opened}
+    if len(given) == 1 and sources and given[0].name not in covered:
+        yield from ((given[0], image) for image, _ in opened)
+        return
+    for image, name in opened:
+        try:
+            yield by_name.get(name) or _profile_named(name), image
+        except PodbakeError as error:
+            yield _unavailable(image.origin, error)
+    for profile in (each for each in given if each.name not in covered):
+        try:
+            yield profile, _last_built(profile, cache, whole)
+        except PodbakeError as error:
+            yield _unavailable(profile.name, error)
+
+
+def _named(source: str, cache: Cache, whole: bool) -> Image:
+    from podbake.images.sources import open_image
+
+    image = open_image(source, cache)
+    # Results are cached by digest, so the files on disk must be those digests.
+    if whole and os.path.isdir(source):
+        for layer in image.layers:
+            verify_blob(layer)
+    return image
+
+
+def _last_built(profile: Profile, cache: Cache, whole: bool) -> Image:
+    build = f"Run `podbake build {profile.name}`"
+    if not (image := last_built(profile, cache)):
+        raise PodbakeError("it has not been built", f"{build}, or name an image with --image.")
+    for layer in image.layers if whole else ():
+        if not cache.has_blob(layer.digest):
+            raise PodbakeError(f"layer {layer.digest} is damaged or gone", f"{build} again.")
+    return image
+
+
+def _profile_named(name: str) -> Profile:
+    """The name comes from an image, which must not choose a path on this host."""
+    if not re.fullmatch(r"[^./][^/]*", name):
+        raise InputError(f"{name!r} is not a profile's name", "Name the image's profile.")
+    return load_profile(name)
+
+
+def _unavailable(name: str, error: PodbakeError) -> Report:
+    findings = (Finding(error.message),)
+    result = Result("image", Status.FAILED, "it cannot be checked", findings, hint=error.hint)
+    return Report(name, (result,))
