@@ -1,6 +1,5 @@
 """The venvs that engines need: found, told from their files, or built from their locks."""
 
-import asyncio
 import logging
 import math
 import os
@@ -21,6 +20,7 @@ from podbake.runtime.errors import BadRequest, Unavailable
 from podbake.runtime.gpu import Governor
 from podbake.runtime.processes import describe_exit, start_child
 from podbake.runtime.settings import KINDS, Settings
+from podbake.runtime.tasks import BackgroundTasks
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +130,7 @@ class _Build:
 class Venvs:
     def __init__(self) -> None:
         self._builds: dict[str, _Build] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks()
 
     def require(self, name: str, settings: Settings) -> Path:
         """The venv's folder. Raises Unavailable, after starting its build if that is allowed."""
@@ -166,9 +166,7 @@ class Venvs:
         if self.status(name, settings)["state"] in ("missing", "failed"):
             lock = _lock(name)
             self._builds[name] = build = _Build()
-            task = asyncio.create_task(_run(build, lock, data_venv(name, settings)))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.remove)
+            self._tasks.start(_run(build, lock, data_venv(name, settings)))
         return self.status(name, settings)
 
     def status(self, name: str, settings: Settings) -> dict[str, Any]:
@@ -188,9 +186,7 @@ class Venvs:
         }
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.cancel()
 
 
 def _lock(name: str) -> Path:

@@ -1,8 +1,5 @@
 """DeepSeek-OCR, read through a model server. It needs no venv of its own."""
 
-import asyncio
-import base64
-import io
 import re
 from dataclasses import replace
 
@@ -10,12 +7,9 @@ from PIL.Image import Image
 
 from podbake.runtime.engines.base import EngineContext, PageOptions
 from podbake.runtime.engines.blocks import Block, build_page
-from podbake.runtime.engines.served import ServedEngine, server_fields
-from podbake.runtime.errors import PageFailed, Unavailable
+from podbake.runtime.engines.served import ServedEngine
 from podbake.runtime.results import Box, Page
 from podbake.runtime.serving import Endpoint
-from podbake.runtime.workers.chat import Chat, Server
-from podbake.runtime.workers.protocol import WorkerError
 
 # The model was trained on these very words.
 PROMPT = "<|grounding|>Convert the document to markdown. "
@@ -52,65 +46,30 @@ def _box(numbers: str, width: int, height: int) -> Box:
     return min(xs) * width, min(ys) * height, max(xs) * width, max(ys) * height
 
 
-def _data_url(bitmap: Image) -> str:
-    bitmap.save(buffer := io.BytesIO(), format="PNG", compress_level=1)
-    return f"data:image/png;base64,{base64.b64encode(buffer.getbuffer()).decode()}"
-
-
 class DeepseekEngine(ServedEngine):
     name = "deepseek"
 
     def __init__(self, context: EngineContext) -> None:
         self._settings = context.settings.deepseek
-        self._chat = Chat()
         super().__init__(context, self._settings)
-
-    @property
-    def dpi(self) -> int:
-        return self._settings.dpi
 
     async def read_at(
         self, endpoint: Endpoint, bitmap: Image, index: int, options: PageOptions
     ) -> Page:
-        page = await self._ask(endpoint, bitmap, index, options)
+        page = await self._read_once(endpoint, bitmap, index, options)
         if page.meta.get("repeat_detected") and self._settings.repair and not options.repair:
-            plain = await self._ask(endpoint, bitmap, index, replace(options, repair=True))
+            plain = await self._read_once(endpoint, bitmap, index, replace(options, repair=True))
             if plain.text and not plain.meta.get("repeat_detected"):
                 plain.meta["repaired"] = True
                 return plain
         return page
 
-    async def _ask(
+    async def _read_once(
         self, endpoint: Endpoint, bitmap: Image, index: int, options: PageOptions
     ) -> Page:
-        content = [
-            {"type": "image_url", "image_url": {"url": await asyncio.to_thread(_data_url, bitmap)}},
-            {"type": "text", "text": REPAIR_PROMPT if options.repair else PROMPT},
-        ]
-        body = _SAMPLING | {
-            "messages": [{"role": "user", "content": content}],
-            "max_tokens": options.max_tokens or self._settings.max_tokens,
-        }
-        resumes = options.max_continuations
-        resumes = self._settings.max_continuations if resumes is None else resumes
-        try:
-            reply = await self._chat.complete(Server(**server_fields(endpoint)), body, resumes)
-        except WorkerError as error:
-            kind = Unavailable if error.kind == "unavailable" else PageFailed
-            raise kind(str(error), error.hint) from error
-        attempts = {
-            "calls": reply.calls,
-            "tokens": reply.tokens,
-            "resumed": reply.resumed,
-            "truncated": reply.truncated,
-            "complete": not reply.truncated,
-        }
-        blocks = parse_reply(reply.text, *bitmap.size)
-        return build_page(blocks, bitmap, index, {"model_attempts": attempts}, gap="\n\n")
-
-    async def close(self) -> None:
-        await super().close()
-        await self._chat.close()
+        prompt = REPAIR_PROMPT if options.repair else PROMPT
+        reply, facts = await self.ask(endpoint, bitmap, prompt, options, **_SAMPLING)
+        return build_page(parse_reply(reply, *bitmap.size), bitmap, index, facts, gap="\n\n")
 
 
 ENGINE = DeepseekEngine

@@ -10,6 +10,7 @@ from typing import Any
 
 from PIL.Image import Image
 
+from podbake.runtime.channel import Json
 from podbake.runtime.engines.base import WorkerSpec
 from podbake.runtime.engines.marks import detector_marks, layout_marks, without_duplicates
 from podbake.runtime.engines.pool import WorkerPool
@@ -20,7 +21,7 @@ from podbake.runtime.results import DetectMode, Mark, Page, Region
 from podbake.runtime.settings import KINDS, Settings
 from podbake.runtime.venvs import find_venv, has_module, on_gpu
 from podbake.runtime.workers import yolo
-from podbake.runtime.workers.protocol import Job, Json
+from podbake.runtime.workers.protocol import Job
 
 _WEIGHTS = "signature-yolo.pt"
 _NO_LAYOUT = "This engine gives no layout, so detect=layout finds nothing: use detect=detector."

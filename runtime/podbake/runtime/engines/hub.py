@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
 from ctypes.util import find_library
 from dataclasses import dataclass
 from functools import cache
@@ -18,6 +17,7 @@ from podbake.runtime.results import DetectMode, Mark, Page
 from podbake.runtime.serving import ModelServers
 from podbake.runtime.settings import KINDS, EngineKind, Settings, kind_in
 from podbake.runtime.settings.engines import ServedModelSettings
+from podbake.runtime.tasks import BackgroundTasks
 from podbake.runtime.venvs import Venvs, find_venv
 
 log = logging.getLogger(__name__)
@@ -60,8 +60,8 @@ class Engines:
         self._engines: dict[EngineKind, ManagedEngine] = {}
         self._proven: ManagedEngine | None = None
         self._proving: tuple[ManagedEngine, asyncio.Task[None]] | None = None
-        self._warming: set[asyncio.Task[None]] = set()
-        self._retiring: set[asyncio.Task[None]] = set()
+        self._warming = BackgroundTasks()
+        self._retiring = BackgroundTasks()
         self._closed = False
 
     def get(self, name: str | None = None) -> Engine:
@@ -80,7 +80,7 @@ class Engines:
     async def start(self) -> None:
         """Begin loading the default engine and any model that is to be served from boot."""
         await self.servers.start()
-        _background(self._warm(), self._warming)
+        self._warming.start(self._warm())
 
     async def ready(self) -> None:
         """Return once the default engine has made a prediction, or raise what prevents it."""
@@ -115,16 +115,14 @@ class Engines:
         self.governor.settings = settings.gpu
         for kind in list(self._engines):
             if _inputs(kind, before) != _inputs(kind, settings):
-                _background(self._engines.pop(kind).close(), self._retiring)
-        _background(self._detection.reload(settings), self._retiring)
-        _background(self.servers.reload(settings), self._retiring)
+                self._retiring.start(self._engines.pop(kind).close())
+        self._retiring.start(self._detection.reload(settings))
+        self._retiring.start(self.servers.reload(settings))
         await asyncio.wait(self._retiring, timeout=_RELOAD_PATIENCE_S)
 
     async def close(self) -> None:
         self._closed = True
-        for task in self._warming:
-            task.cancel()
-        await asyncio.gather(*self._warming, return_exceptions=True)
+        await self._warming.cancel()
         closing = [engine.close() for engine in self._engines.values()]
         self._engines.clear()
         try:
@@ -153,7 +151,7 @@ class Engines:
     def _proof(self, engine: ManagedEngine) -> "asyncio.Task[None]":
         """One for all who ask, or each probe of a loading model would queue a page of its own."""
         if not self._proving or self._proving[0] is not engine or self._proving[1].done():
-            self._proving = engine, _background(self._prove(engine), self._warming)
+            self._proving = engine, self._warming.start(self._prove(engine))
         return self._proving[1]
 
     async def _prove(self, engine: ManagedEngine) -> None:
@@ -209,16 +207,3 @@ class _Handle:
     async def close(self) -> None:
         if engine := self.hub._engines.pop(self.kind, None):
             await engine.close()
-
-
-def _background(
-    work: Coroutine[Any, Any, None], tasks: set["asyncio.Task[None]"]
-) -> "asyncio.Task[None]":
-    def ended(task: "asyncio.Task[None]") -> None:
-        tasks.remove(task)
-        if not task.cancelled() and not isinstance(task.exception(), OcrError | None):
-            log.error("A background task failed", exc_info=task.exception())
-
-    tasks.add(task := asyncio.create_task(work))
-    task.add_done_callback(ended)
-    return task

@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 
 from PIL.Image import Image
 
+from podbake.runtime.channel import Json
 from podbake.runtime.engines.base import WorkerSpec
 from podbake.runtime.engines.worker import Worker, WorkerDied
 from podbake.runtime.errors import OcrError, PageFailed, Unavailable
 from podbake.runtime.gpu.governor import Governor
-from podbake.runtime.workers.protocol import Json
+from podbake.runtime.tasks import BackgroundTasks
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -33,7 +34,7 @@ class WorkerPool:
         self._retiring: set[Worker] = set()
         self._starting: set[asyncio.Task[None]] = set()
         self._waiters: deque[asyncio.Future[Worker]] = deque()
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks = BackgroundTasks(on_failure=lambda _: None)  # each has someone to tell
         self._callers: set[asyncio.Future[None]] = set()
         self._holds = 0
         self._info: Json | None = None  # set once a worker has loaded
@@ -91,7 +92,7 @@ class WorkerPool:
         if self._closed:
             work.close()
             raise Unavailable(f"{self.spec.name} is shutting down", "Try again.", retry_after=1)
-        task = self._background(work)
+        task = self._tasks.start(work)
         self._callers.add(left := asyncio.get_running_loop().create_future())
         try:
             return await asyncio.shield(task)
@@ -121,7 +122,7 @@ class WorkerPool:
     async def _attempt(self, bitmap: Image, options: Mapping[str, Any]) -> Json:
         async with self._lane() as worker:
             identifier = worker.submit(bitmap, options)
-            reply = self._background(self._reply(worker, identifier))
+            reply = self._tasks.start(self._reply(worker, identifier))
             try:
                 return await asyncio.shield(reply)
             except asyncio.CancelledError:
@@ -167,7 +168,7 @@ class WorkerPool:
         if worker in self._pages:
             self._pages[worker] -= 1
             if worker in self._retiring and not self._pages[worker]:
-                self._background(worker.stop())
+                self._tasks.start(worker.stop())
         self._dispatch()
 
     def _dispatch(self) -> None:
@@ -181,7 +182,7 @@ class WorkerPool:
                 self._pages[worker] += 1
                 turn.set_result(worker)
         for _ in range(self._shortfall(len(working))):
-            self._starting.add(task := self._background(self._start_worker()))
+            self._starting.add(task := self._tasks.start(self._start_worker()))
             task.add_done_callback(self._start_ended)
         if not (self._pages or self._starting or self._holds):
             self._tenant.resident = False
@@ -220,9 +221,3 @@ class WorkerPool:
         self._retiring.discard(worker)
         del self._pages[worker]
         self._dispatch()
-
-    def _background(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.remove)
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return task

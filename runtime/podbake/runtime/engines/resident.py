@@ -9,10 +9,10 @@ from typing import Any, cast
 from PIL.Image import Image
 from pydantic import ValidationError
 
+from podbake.core.platform import usable_cores
 from podbake.runtime.engines.base import EngineContext, PageOptions, WorkerSpec
 from podbake.runtime.engines.pool import WorkerPool
 from podbake.runtime.errors import PageFailed, Unavailable
-from podbake.runtime.processes import usable_cores
 from podbake.runtime.results import Page
 from podbake.runtime.settings import find_kind
 from podbake.runtime.settings.engines import VenvEngineSettings

@@ -1,6 +1,8 @@
 """What the engines that read through a model server have in common."""
 
 import asyncio
+import base64
+import io
 import logging
 import math
 from abc import ABC, abstractmethod
@@ -14,14 +16,20 @@ from podbake.runtime.errors import PageFailed, Unavailable
 from podbake.runtime.results import Page
 from podbake.runtime.serving import Endpoint, ModelSpec, ServerDied
 from podbake.runtime.settings.engines import ServedModelSettings
+from podbake.runtime.workers.completion import complete
 
 _log = logging.getLogger(__name__)
 
 
 def server_fields(endpoint: Endpoint) -> dict[str, Any]:
-    """The fields of `workers.chat.Server`."""
+    """What a worker is told of a server."""
     names = ("url", "address", "name", "headers", "external")
     return {name: getattr(endpoint, name) for name in names}
+
+
+def _data_url(bitmap: Image) -> str:
+    bitmap.save(buffer := io.BytesIO(), format="PNG", compress_level=1)
+    return f"data:image/png;base64,{base64.b64encode(buffer.getbuffer()).decode()}"
 
 
 class ServedEngine(ABC):
@@ -48,6 +56,10 @@ class ServedEngine(ABC):
         return math.ceil(self._served.lanes * 1.25)
 
     @property
+    def dpi(self) -> int:
+        return self._served.dpi
+
+    @property
     def model(self) -> ModelSpec:
         served = self._served
         return self.context.servers.spec_for(served.model, served.server_url, served.api_key)
@@ -64,6 +76,32 @@ class ServedEngine(ABC):
         finally:
             self._pages.remove(done)
             done.set_result(None)
+
+    def limits(self, options: PageOptions) -> tuple[int, int]:
+        """The most tokens in a reply, and how often a cut-off one is resumed."""
+        resumes = options.max_continuations
+        resumes = self._served.max_continuations if resumes is None else resumes
+        return options.max_tokens or self._served.max_tokens, resumes
+
+    async def ask(
+        self, endpoint: Endpoint, bitmap: Image, prompt: str, options: PageOptions, **sampling: Any
+    ) -> tuple[str, dict[str, Any]]:
+        """The model's reply to a page, and the facts of it that `build_page` takes."""
+        content = [
+            {"type": "image_url", "image_url": {"url": await asyncio.to_thread(_data_url, bitmap)}},
+            {"type": "text", "text": prompt},
+        ]
+        max_tokens, resumes = self.limits(options)
+        body = {"messages": [{"role": "user", "content": content}], "max_tokens": max_tokens}
+        reply = await complete(endpoint, sampling | body, resumes)
+        attempts = {
+            "calls": reply.calls,
+            "tokens": reply.tokens,
+            "resumed": reply.resumed,
+            "truncated": reply.truncated,
+            "complete": not reply.truncated,
+        }
+        return reply.text, {"model_attempts": attempts}
 
     async def _attempt(self, bitmap: Image, index: int, options: PageOptions) -> Page:
         async with self.context.servers.use(self.model) as endpoint:

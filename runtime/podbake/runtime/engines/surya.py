@@ -6,18 +6,19 @@ from typing import Any
 
 from PIL.Image import Image
 
+from podbake.core.platform import usable_cores
 from podbake.runtime.engines.base import EngineContext, ManagedEngine, PageOptions, WorkerSpec
 from podbake.runtime.engines.blocks import Block, build_page, html_to_text
+from podbake.runtime.engines.languages import iso_languages
 from podbake.runtime.engines.pool import WorkerPool
+from podbake.runtime.engines.resident import PooledEngine
 from podbake.runtime.engines.served import ServedEngine, server_fields
-from podbake.runtime.engines.surya_classic import ClassicSuryaEngine
 from podbake.runtime.errors import Unavailable
-from podbake.runtime.processes import usable_cores
 from podbake.runtime.results import Page
 from podbake.runtime.serving import Endpoint
-from podbake.runtime.serving.specs import weights_source
+from podbake.runtime.serving.specs import weights_folder, weights_source
 from podbake.runtime.settings.engines.surya import is_classic
-from podbake.runtime.venvs import find_venv, has_module, installed_version
+from podbake.runtime.venvs import find_venv, has_module, installed_version, on_gpu
 
 
 class SuryaEngine:
@@ -72,10 +73,6 @@ class Surya2Engine(ServedEngine):
         super().__init__(context, self._settings)
 
     @property
-    def dpi(self) -> int:
-        return self._settings.dpi
-
-    @property
     def pool(self) -> WorkerPool:
         self._pool = self._pool or WorkerPool(self._spec(), self.context.governor)
         return self._pool
@@ -122,11 +119,11 @@ class Surya2Engine(ServedEngine):
     async def read_at(
         self, endpoint: Endpoint, bitmap: Image, index: int, options: PageOptions
     ) -> Page:
-        resumes = options.max_continuations
+        max_tokens, resumes = self.limits(options)
         request = {
             "server": server_fields(endpoint),
-            "max_tokens": options.max_tokens or self._settings.max_tokens,
-            "continuations": self._settings.max_continuations if resumes is None else resumes,
+            "max_tokens": max_tokens,
+            "continuations": resumes,
             "by_blocks": options.repair,
         }
         result = await self.pool.run(bitmap, request)
@@ -146,6 +143,42 @@ class Surya2Engine(ServedEngine):
         finally:
             if self._pool:
                 await self._pool.close()
+
+
+class ClassicSuryaEngine(PooledEngine):
+    name = "surya"
+
+    @property
+    def instances(self) -> int:
+        return self.context.settings.surya.instances
+
+    def spec(self) -> WorkerSpec:
+        settings, data = self.context.settings.surya, self.context.settings.data
+        venv = self.context.venvs.require(self.name, self.context.settings)
+        gpu = on_gpu(self.name, "auto", venv, self.context.governor)
+        models = (settings.detection_model, settings.recognition_model)
+        return WorkerSpec(
+            name=self.name,
+            module="surya_classic",
+            venv=venv,
+            config={"folders": [weights_folder(model, data) for model in models]},
+            # It reads these once, as it is imported. Its own batch sizes need over 16 GB of GPU.
+            env={
+                "DETECTOR_MODEL_CHECKPOINT": weights_source(settings.detection_model, data),
+                "RECOGNITION_MODEL_CHECKPOINT": weights_source(settings.recognition_model, data),
+                "TORCH_DEVICE": "cuda" if gpu else "cpu",
+                "DETECTOR_BATCH_SIZE": "2",
+                "RECOGNITION_BATCH_SIZE": "16",
+                "TQDM_DISABLE": "1",
+            },
+            instances=self.instances,
+            vram=round(settings.vram_gb * 1e9) if gpu else 0,
+            page_timeout=settings.page_timeout_s,
+            load_timeout=settings.load_timeout_s,
+        )
+
+    def page_options(self, options: PageOptions) -> dict[str, Any]:
+        return {"languages": iso_languages(options.lang) if options.lang else None}
 
 
 def _block(label: str, polygon: list[list[float]], html: str, conf: float | None) -> Block:

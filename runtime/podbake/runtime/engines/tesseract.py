@@ -4,10 +4,10 @@ from typing import Any
 
 from PIL.Image import Image
 
+from podbake.core.platform import usable_cores
 from podbake.runtime.engines.base import PageOptions, WorkerSpec
 from podbake.runtime.engines.languages import tesseract_languages
 from podbake.runtime.engines.resident import PooledEngine
-from podbake.runtime.processes import usable_cores
 from podbake.runtime.results import Page
 
 

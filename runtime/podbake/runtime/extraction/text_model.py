@@ -9,7 +9,7 @@ from podbake.runtime import openai
 from podbake.runtime.errors import BadRequest, OcrError
 from podbake.runtime.extraction.prompts import Message
 from podbake.runtime.extraction.subschemas import JsonSchema
-from podbake.runtime.settings.extraction import ExtractSettings
+from podbake.runtime.settings.sections import ExtractSettings
 
 ASSUMED_CONTEXT = 4096
 

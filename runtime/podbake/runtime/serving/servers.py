@@ -2,17 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
 from podbake.runtime.errors import OcrError, Unavailable
 from podbake.runtime.gpu import Governor
-from podbake.runtime.serving.endpoint import Endpoint, probe
+from podbake.runtime.openai import Endpoint, probe
 from podbake.runtime.serving.managed import Launch, ManagedServer
 from podbake.runtime.serving.specs import ModelSpec, offered_specs, spec_for
 from podbake.runtime.settings import Settings
+from podbake.runtime.tasks import BackgroundTasks
 from podbake.runtime.venvs import Venvs
 
 _log = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ class ModelServers:
         self._managed: dict[tuple[str, str], ManagedServer] = {}
         self._retired: set[ManagedServer] = set()
         self._external: dict[ModelSpec, Endpoint] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks()
         self._preloading: asyncio.Task[None] | None = None
         self._preloaded: ModelSpec | None = None
         self._started = self._closed = False
@@ -81,7 +82,7 @@ class ModelServers:
             if state == "ready" or (state == "stopped" and self._preloaded == specs[0]):
                 return True
         if not self._closed and (self._preloading is None or self._preloading.done()):
-            self._preloading = self._background(self._preload())
+            self._preloading = self._tasks.start(self._preload())
         return False
 
     async def stop(self, model: str, name: str | None = None) -> bool:
@@ -125,9 +126,7 @@ class ModelServers:
 
     async def close(self) -> None:
         self._closed = True
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.cancel()
         servers = [*self._managed.values(), *self._retired]
         await asyncio.gather(*(server.close() for server in servers))
 
@@ -155,7 +154,7 @@ class ModelServers:
             self._retired.remove(server)
 
         self._retired.add(server := self._managed.pop(key))
-        return self._background(close())
+        return self._tasks.start(close())
 
     async def _preload(self) -> None:
         try:
@@ -164,11 +163,6 @@ class ModelServers:
         except OcrError as error:
             _log.error("The model was not started at boot: %s", error.detail)
             await asyncio.sleep(error.retry_after or _PAUSE_AFTER_FAILURE_S)
-
-    def _background(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
-        return task
 
 
 def _launch_settings(settings: Settings) -> object:

@@ -1,5 +1,5 @@
 """Released names that nothing here uses any more."""
 
-from podbake.runtime.settings import engines, extraction, sections
+from podbake.runtime.settings import engines, sections
 
-SECTION_MODULES = (engines, sections, extraction)
+SECTION_MODULES = (engines, sections)

@@ -15,8 +15,13 @@ from podbake.runtime.settings.engines.doctr import DoctrSettings
 from podbake.runtime.settings.engines.paddle import PaddleSettings
 from podbake.runtime.settings.engines.surya import SuryaSettings
 from podbake.runtime.settings.engines.tesseract import TesseractSettings
-from podbake.runtime.settings.extraction import ExtractSettings
-from podbake.runtime.settings.sections import DetectSettings, GpuSettings, Section, VllmSettings
+from podbake.runtime.settings.sections import (
+    DetectSettings,
+    ExtractSettings,
+    GpuSettings,
+    Section,
+    VllmSettings,
+)
 
 
 def _default_engine() -> str:
@@ -26,6 +31,9 @@ def _default_engine() -> str:
 
 
 class Settings(Section):
+    editable = "default_engine fallback_engines dpi lang"
+    coderai = "CODERAI", "api_token tls_cert tls_key log_level"
+
     data: Path = Field(
         default_factory=lambda: Path.home() / ".podbake",
         description="The writable folder: built venvs, weights, schemas, saved settings",
@@ -113,26 +121,18 @@ SECTIONS = {
     if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
 }
 KINDS = tuple(section.kind for section in SECTIONS.values() if issubclass(section, EngineSettings))
+_LEVELS = {"": Settings} | {f"{name}.": section for name, section in SECTIONS.items()}
+EDITABLE = frozenset(path + key for path, each in _LEVELS.items() for key in each.editable.split())
+_OCR_KEYS = "enabled default_engine fallback_engines dpi max_concurrency page_window raster_workers"
 CODERAI_ALIASES = {
-    "CODERAI_API_TOKEN": "api_token",
-    "CODERAI_TLS_CERT": "tls_cert",
-    "CODERAI_TLS_KEY": "tls_key",
-    "CODERAI_LOG_LEVEL": "log_level",
-    "CODERAI_OCR_ENABLED": "enabled",
-    "CODERAI_OCR_DEFAULT_ENGINE": "default_engine",
-    "CODERAI_OCR_FALLBACK_ENGINES": "fallback_engines",
-    "CODERAI_OCR_DPI": "dpi",
-    "CODERAI_OCR_MAX_CONCURRENCY": "max_concurrency",
-    "CODERAI_OCR_PAGE_WINDOW": "page_window",
-    "CODERAI_OCR_RASTER_WORKERS": "raster_workers",
-} | {
-    variable: f"{name}.{key}"
-    for name, section in SECTIONS.items()
-    for variable, key in section.coderai.items()
+    "CODERAI_OCR_SURYA_MODEL_ID": "surya.model",
+    **{f"CODERAI_OCR_{key.upper()}": key for key in _OCR_KEYS.split()},
+    **{
+        f"{section.coderai[0]}_{key.upper()}": path + key
+        for path, section in _LEVELS.items()
+        for key in section.coderai[1].split()
+    },
 }
-EDITABLE = frozenset({"default_engine", "fallback_engines", "dpi", "lang"}).union(
-    f"{name}.{key}" for name, section in SECTIONS.items() for key in section.editable.split()
-)
 
 
 def find_kind(name: str, models: dict[str, str] | None = None) -> EngineKind:

@@ -1,14 +1,22 @@
-"""What sections of the settings are made of, and those of the detector, vLLM and the GPU."""
+"""What sections of the settings are made of, and the sections of what is no engine."""
 
 import json
 import shlex
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    model_validator,
+)
 
 from podbake.core.manifest import LOCKS_PATH
+from podbake.runtime.openai import api_root
 from podbake.runtime.results import DetectMode
 
 
@@ -19,21 +27,15 @@ def _command_line(value: Any) -> Any:
     return shlex.join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
-def _api_root(url: str) -> str:
-    url = url.strip().rstrip("/")
-    if url and not url.lower().startswith(("http://", "https://")):
-        raise ValueError("must begin with http:// or https://")
-    return url if not url or url.endswith("/v1") else f"{url}/v1"
-
-
 Words = Annotated[str, BeforeValidator(_command_line)]
-ApiRoot = Annotated[str, AfterValidator(_api_root)]
-Share = Annotated[float, Field(gt=0, le=1)]
+ApiRoot = Annotated[str, AfterValidator(api_root)]
+Share = Annotated[float, Field(gt=0, le=1, description="The share of the card for its vLLM.")]
+Vram = Annotated[float, Field(ge=0, description="GPU memory that one worker counts for, in GB.")]
 _Folded = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-Device = Annotated[Literal["auto", "cpu", "gpu"], _Folded]
-DEVICE = "auto uses the GPU where the venv can and the host has one; gpu fails without."
-VRAM = "GPU memory that one worker is counted for, in GB."
+_DEVICE = "auto uses the GPU where the venv can and the host has one; gpu fails without."
+Device = Annotated[Literal["auto", "cpu", "gpu"], _Folded, Field(description=_DEVICE)]
 AUTO_BUILD = "Build a missing venv at the first request; on by default if the image ships its lock."
+AutoBuild = Annotated[bool, Field(description=AUTO_BUILD)]
 
 
 def ships_lock(venv: str) -> bool:
@@ -45,7 +47,7 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     editable: ClassVar[str] = ""  # the keys that the API may change: none names a path or program
-    coderai: ClassVar[Mapping[str, str]] = {}  # the key that each of coderai's variables sets
+    coderai: ClassVar[tuple[str, str]] = ("", "")  # a prefix of coderai's variables, and their keys
 
 
 class WorkerSettings(Section):
@@ -59,7 +61,7 @@ class WorkerSettings(Section):
 
 class DetectSettings(WorkerSettings):
     editable = "mode conf"
-    coderai = {f"CODERAI_OCR_DETECT_{key.upper()}": key for key in ("mode", "model_path", "conf")}
+    coderai = "CODERAI_OCR_DETECT", "mode model_path conf"
 
     mode: Annotated[DetectMode, _Folded] = Field(
         default="off", description="How stamps and signatures are found when a request is silent."
@@ -74,12 +76,12 @@ class DetectSettings(WorkerSettings):
     venv: Path | None = Field(
         default=None, description="A venv with ultralytics; by default the first engine's with it."
     )
-    device: Device = Field(default="auto", description=DEVICE)
-    vram_gb: float = Field(default=0.7, ge=0, description=VRAM)
+    device: Device = "auto"
+    vram_gb: Vram = 0.7
 
 
 class VllmSettings(Section):
-    coderai = {"CODERAI_VLLM_VENV": "venv"}
+    coderai = "CODERAI_VLLM", "venv"
 
     model: str = Field(
         default="", description="The model behind /v1/chat/completions: a name or a folder."
@@ -91,14 +93,14 @@ class VllmSettings(Section):
         default="", description="An external server that serves it instead."
     )
     api_key: str = Field(default="", description="That server's key.", repr=False)
-    gpu_share: Share = Field(default=0.85, description="The share of the card that its vLLM takes.")
+    gpu_share: Share = 0.85
     max_model_len: int = Field(
         default=0, ge=0, description="Its context in tokens; 0 is the model's own."
     )
     server_args: Words = Field(default="", description="More arguments for its vLLM.")
     preload: bool = Field(default=False, description="Start it at boot, not at the first request.")
     venv: Path | None = Field(default=None, description="The venv that holds vLLM.")
-    auto_build: bool = Field(default=ships_lock("vllm"), description=AUTO_BUILD)
+    auto_build: AutoBuild = ships_lock("vllm")
     command: Words = Field(
         default="",
         description="A program to run in place of `vllm serve`. It gets vLLM's arguments, "
@@ -132,3 +134,40 @@ class GpuSettings(Section):
         if self.resume_at_c >= self.pause_at_c:
             raise ValueError("resume_at_c must be below pause_at_c")
         return self
+
+
+class ExtractSettings(Section):
+    model_config = ConfigDict(allow_inf_nan=True)
+    # Not `model`: for a managed server it names weights to download and load.
+    editable = "enabled default_schema max_tokens context_tokens constrain check timeout_s"
+
+    enabled: bool = Field(default=True, description="Answer requests for structured fields.")
+    url: str | None = Field(
+        default=None,
+        pattern=r"^https?://\S+$",
+        description="An OpenAI-compatible server, such as http://host:8000/v1. "
+        "Without it the pod runs the model itself.",
+    )
+    model: str | None = Field(
+        default=None,
+        description="The text model. By default, the only one that the server lists.",
+    )
+    api_key: SecretStr | None = Field(default=None, description="That server's bearer token.")
+    default_schema: str = Field(
+        default="auto",
+        pattern=r"^[A-Za-z0-9._-]*$",
+        description="The schema of a request that names none.",
+    )
+    max_tokens: int = Field(default=2048, ge=16, description="The longest reply, in tokens.")
+    context_tokens: int = Field(
+        default=0,
+        ge=0,
+        description="The model's context. 0 asks the server, and takes 4096 if it does not say.",
+    )
+    constrain: bool = Field(
+        default=True, description="Ask the server to hold the reply to the schema."
+    )
+    check: bool = Field(
+        default=True, description="Validate each reply, and ask once more if it is invalid."
+    )
+    timeout_s: float = Field(default=300, gt=0, description="Seconds to wait for one reply.")

@@ -3,21 +3,25 @@
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
 from podbake.runtime.errors import BadRequest
 from podbake.runtime.settings.sections import (
-    DEVICE,
-    VRAM,
     ApiRoot,
+    AutoBuild,
     Device,
     Section,
     Share,
+    Vram,
     Words,
     WorkerSettings,
 )
+
+ModelName = Annotated[str, Field(description="The model's name on Hugging Face, or its folder.")]
+Dpi = Annotated[int, Field(ge=36, le=1200, description="The resolution that PDFs are rendered at.")]
+Resumptions = Annotated[int, Field(ge=0, le=64, description="Resumptions of a cut-off page.")]
 
 
 @dataclass(frozen=True)
@@ -63,34 +67,31 @@ class VenvEngineSettings(EngineSettings, WorkerSettings):
 
     venv: Path | None = Field(default=None, description="Its venv, if not in a usual place.")
     instances: int = Field(default=1, ge=1, le=64, description="The most workers to start.")
-    device: Device = Field(default="auto", description=DEVICE)
+    device: Device = "auto"
     models: Path | None = Field(
         default=None,
         description="The folder of its weights; by default <data>/models/<engine> "
         "if it exists, else they are downloaded.",
     )
-    vram_gb: float = Field(default=0, ge=0, description=VRAM)
+    auto_build: AutoBuild = False
+    vram_gb: Vram = 0
 
 
 class ServedModelSettings(EngineSettings):
     editable = "enabled gpu_share lanes page_timeout_s dpi max_tokens max_continuations"
 
-    model: str = Field(description="The model's name on Hugging Face, or its folder.")
+    model: ModelName
     server_url: ApiRoot = Field(
         default="", description="An external server, in place of a managed vLLM."
     )
     api_key: str = Field(default="", description="That server's key.", repr=False)
-    gpu_share: Share = Field(default=0.6, description="The share of the card that its vLLM takes.")
+    gpu_share: Share = 0.6
     server_args: Words = Field(default="", description="More arguments for its vLLM.")
     lanes: int = Field(default=32, ge=1, le=512, description="Pages that its server reads at once.")
     page_timeout_s: float = Field(default=900, gt=0, description="The deadline for one page.")
-    dpi: int = Field(
-        default=144, ge=36, le=1200, description="The resolution that PDFs are rendered at."
-    )
+    dpi: Dpi = 144
     max_tokens: int = Field(default=2048, ge=1, description="The most tokens in a reply.")
-    max_continuations: int = Field(
-        default=2, ge=0, le=64, description="Resumptions of a cut-off page."
-    )
+    max_continuations: Resumptions = 2
 
     @property
     def offered(self) -> bool:

@@ -1,6 +1,10 @@
 from pydantic import Field
 
-from podbake.runtime.settings.engines import EngineKind, ServedModelSettings
+from podbake.runtime.settings.engines import (
+    EngineKind,
+    ModelName,
+    ServedModelSettings,
+)
 
 # Those of vLLM's recipe for DeepSeek-OCR.
 _ARGUMENTS = (
@@ -19,10 +23,7 @@ class DeepseekSettings(ServedModelSettings):
     )
     editable = f"{ServedModelSettings.editable} repair"
 
-    model: str = Field(
-        default="deepseek-ai/DeepSeek-OCR-2",
-        description="The model's name on Hugging Face, or its folder.",
-    )
+    model: ModelName = "deepseek-ai/DeepSeek-OCR-2"
     repair: bool = Field(
         default=True, description="Read a page that loops again, with the plain prompt."
     )

@@ -1,7 +1,7 @@
 from pydantic import Field
 
 from podbake.runtime.settings.engines import EngineKind, VenvEngineSettings
-from podbake.runtime.settings.sections import AUTO_BUILD, VRAM, ships_lock
+from podbake.runtime.settings.sections import AutoBuild, Vram, ships_lock
 
 
 class DoctrSettings(VenvEngineSettings):
@@ -14,7 +14,7 @@ class DoctrSettings(VenvEngineSettings):
         cores=4,
     )
 
-    auto_build: bool = Field(default=ships_lock("doctr"), description=AUTO_BUILD)
+    auto_build: AutoBuild = ships_lock("doctr")
     det_arch: str = Field(
         default="db_resnet50", pattern=r"^\w+$", description="The text detector's architecture."
     )
@@ -23,4 +23,4 @@ class DoctrSettings(VenvEngineSettings):
         pattern=r"^[\w.-]+(/[\w.-]+)?$",
         description="The recogniser's architecture, or a docTR model on Hugging Face (owner/name).",
     )
-    vram_gb: float = Field(default=0.7, ge=0, description=VRAM)
+    vram_gb: Vram = 0.7

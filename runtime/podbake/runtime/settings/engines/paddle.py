@@ -1,7 +1,7 @@
 from pydantic import Field
 
 from podbake.runtime.settings.engines import EngineKind, VenvEngineSettings
-from podbake.runtime.settings.sections import AUTO_BUILD, VRAM, ships_lock
+from podbake.runtime.settings.sections import AutoBuild, Vram, ships_lock
 
 
 class PaddleSettings(VenvEngineSettings):
@@ -16,8 +16,8 @@ class PaddleSettings(VenvEngineSettings):
     )
     editable = f"{VenvEngineSettings.editable} lang"
 
-    auto_build: bool = Field(default=ships_lock("paddle"), description=AUTO_BUILD)
+    auto_build: AutoBuild = ships_lock("paddle")
     lang: str | None = Field(
         default=None, description="The language when a request names none; by default Italian."
     )
-    vram_gb: float = Field(default=2.5, ge=0, description=VRAM)
+    vram_gb: Vram = 2.5

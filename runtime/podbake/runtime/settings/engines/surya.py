@@ -4,8 +4,14 @@ from pathlib import Path
 from pydantic import Field
 
 from podbake.runtime.errors import BadRequest
-from podbake.runtime.settings.engines import EngineKind, ServedModelSettings
-from podbake.runtime.settings.sections import AUTO_BUILD, ships_lock
+from podbake.runtime.settings.engines import (
+    Dpi,
+    EngineKind,
+    ModelName,
+    Resumptions,
+    ServedModelSettings,
+)
+from podbake.runtime.settings.sections import AutoBuild, Vram, WorkerSettings, ships_lock
 
 LICENCE_HINT = (
     "The weights are free only for research, personal use and small companies. Read the licence "
@@ -17,17 +23,15 @@ _ARGUMENTS = (
     *("--mm-processor-kwargs", json.dumps({"min_pixels": 3136, "max_pixels": 6291456})),
     *("--speculative-config", json.dumps({"method": "mtp", "num_speculative_tokens": 2})),
 )
-_CODERAI_KEYS = (
-    *("enabled", "accept_license", "venv", "auto_build", "server_url", "dpi", "max_tokens"),
-    *("max_continuations", "max_retries", "instances", "lanes", "repair_accents"),
-)
+_CODERAI_KEYS = """enabled accept_license venv auto_build server_url dpi max_tokens
+max_continuations max_retries instances lanes repair_accents"""
 
 
 def is_classic(venv: Path) -> bool:
     return any(venv.glob("lib/python*/site-packages/surya/ocr.py"))
 
 
-class SuryaSettings(ServedModelSettings):
+class SuryaSettings(ServedModelSettings, WorkerSettings):
     kind = EngineKind(
         "surya",
         ("surya2", "surya-ocr", "surya-ocr-2", "datalab-to/surya-ocr-2"),
@@ -40,34 +44,22 @@ class SuryaSettings(ServedModelSettings):
     )
     editable = ServedModelSettings.editable
     editable += " accept_license auto_build instances max_retries repair_accents"
-    coderai = {f"CODERAI_OCR_SURYA_{key.upper()}": key for key in _CODERAI_KEYS} | {
-        "CODERAI_OCR_SURYA_MODEL_ID": "model"
-    }
+    coderai = "CODERAI_OCR_SURYA", _CODERAI_KEYS
 
-    model: str = Field(
-        default="datalab-to/surya-ocr-2",
-        description="The model's name on Hugging Face, or its folder.",
-    )
+    model: ModelName = "datalab-to/surya-ocr-2"
     accept_license: bool = Field(
         default=False, description="Accept the licence of Surya's weights."
     )
     venv: Path | None = Field(default=None, description="The venv that holds surya-ocr.")
-    auto_build: bool = Field(default=ships_lock("surya"), description=AUTO_BUILD)
+    auto_build: AutoBuild = ships_lock("surya")
     instances: int = Field(
         default=1, ge=1, le=64, description="Worker processes, which share the lanes."
     )
-    load_timeout_s: float = Field(
-        default=900, gt=0, description="How long a worker may take to load."
-    )
-    dpi: int = Field(
-        default=192, ge=36, le=1200, description="The resolution that PDFs are rendered at."
-    )
+    dpi: Dpi = 192
     max_tokens: int = Field(
         default=0, ge=0, description="The most tokens in a reply; 0 is surya's 12,288."
     )
-    max_continuations: int = Field(
-        default=8, ge=0, le=64, description="Resumptions of a cut-off page."
-    )
+    max_continuations: Resumptions = 8
     max_retries: int = Field(
         default=1, ge=0, le=3, description="Retries of a request that fails or loops."
     )
@@ -84,9 +76,7 @@ class SuryaSettings(ServedModelSettings):
     recognition_model: str = Field(
         default="vikp/surya_rec2", description="Classic surya's recogniser: its name or its folder."
     )
-    vram_gb: float = Field(
-        default=2.5, ge=0, description="GPU memory of one worker of classic surya."
-    )
+    vram_gb: Vram = 2.5  # of classic surya
 
     @property
     def offered(self) -> bool:
