@@ -1,7 +1,6 @@
 """Child processes that leave nothing behind: a process group each, ended whole."""
 
 import asyncio
-import math
 import os
 import re
 import signal
@@ -233,15 +232,3 @@ def venv_environment(venv: Path, base: Mapping[str, str] | None = None) -> dict[
             rest = environment.get(name, os.defpath if name == "PATH" else "")
             environment[name] = os.pathsep.join(filter(None, [*map(str, first), rest]))
     return environment | {"VIRTUAL_ENV": str(venv), "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"}
-
-
-def usable_cores() -> int:
-    """The cores that this process may use: in a container, often far fewer than it sees."""
-    cores = len(os.sched_getaffinity(0))
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):
-            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files)
-            quota, period = map(int, text.split())
-            if quota > 0:
-                return min(cores, math.ceil(quota / period))
-    return cores

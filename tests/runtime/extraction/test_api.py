@@ -5,8 +5,8 @@ import json
 
 import pytest
 
+from podbake.runtime.documents import read_document
 from podbake.runtime.errors import BadRequest
-from podbake.runtime.extraction import read_document
 from tests.support.pod import pod_in_thread
 from tests.support.text_model import TextModel, scan_of
 

@@ -14,17 +14,25 @@ from starlette.exceptions import HTTPException
 
 from podbake.core.errors import PodbakeError
 from podbake.core.version import __version__
-from podbake.runtime.api import chat, engine_routes, ocr_routes, settings_routes, status_routes
+from podbake.runtime.api import (
+    chat,
+    engine_routes,
+    ocr_routes,
+    schema_routes,
+    settings_routes,
+    status_routes,
+)
 from podbake.runtime.api.docs import docs_page
 from podbake.runtime.api.guard import Guard, error_response, needs_token
 from podbake.runtime.api.service import Service
+from podbake.runtime.api.shapes import internal_error
 from podbake.runtime.bootlog import phase
 from podbake.runtime.console.routes import router as console_router
 from podbake.runtime.engines.hub import Engines
 from podbake.runtime.errors import OcrError
-from podbake.runtime.extraction.routes import router as schema_router
 from podbake.runtime.reader import DocumentReader
 from podbake.runtime.settings import Settings, SettingsStore
+from podbake.runtime.tasks import BackgroundTasks
 
 log = logging.getLogger(__name__)
 # Long enough for the first /healthz to be answered before engines compete for the cores.
@@ -67,7 +75,7 @@ def create_app(
         ocr_routes.router,
         *routers,
         *((engine_routes.router, chat.router) if service.engines else ()),
-        schema_router,
+        schema_routes.router,
         settings_routes.router,
         console_router,
     ):
@@ -93,25 +101,20 @@ async def _explain(request: Request, error: Exception) -> Response:
         return error_response(error)
     if isinstance(error, PodbakeError):
         return error_response(OcrError(error.message, error.hint))
-    return error_response(
-        OcrError(f"Internal error ({type(error).__name__})", "The pod's log has the details.")
-    )
+    return error_response(internal_error(error))
 
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     service: Service = app.state.service
-    engines, settings = service.engines, service.store.current
-    chores = [_warm_up(engines), _warn_of_faults(settings)] if engines else []
-    tasks = [asyncio.create_task(chore) for chore in chores]
+    chores = BackgroundTasks(lambda error: log.error("A step of the boot failed", exc_info=error))
+    if service.engines:
+        chores.start(_warm_up(service.engines))
+        chores.start(_warn_of_faults(service.store.current))
     try:
         yield
     finally:
-        for task in tasks:
-            task.cancel()
-        for ending in await asyncio.gather(*tasks, return_exceptions=True):
-            if isinstance(ending, Exception):
-                log.error("A step of the boot failed", exc_info=ending)
+        await chores.cancel()
         await service.close()
 
 

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fastapi import APIRouter, Request, Response
 from starlette.types import Receive, Scope, Send
 
-from podbake.runtime.api.hangup import HungUp, while_connected
-from podbake.runtime.api.service import Service, TheService
+from podbake.runtime.api.service import HungUp, Service, TheService, while_connected
 from podbake.runtime.api.shapes import problems
 from podbake.runtime.errors import BadRequest, OcrError, PageFailed
 from podbake.runtime.openai import json_body
@@ -83,25 +82,29 @@ async def ask(
         raise PageFailed(f"The model server did not answer ({cause})") from error
 
 
-async def relay(
-    request: Request, http: "httpx.AsyncClient", url: str, key: str | None = None
-) -> Response:
-    """Repeat this request to `url`, and answer with what comes back."""
-    return Relay(ask(http, request.method, url, key, await request.body()))
+@asynccontextmanager
+async def _ask_default(
+    service: Service, path: str, body: dict[str, Any] | None = None
+) -> AsyncIterator["httpx.Response"]:
+    """GET from the pod's default model; or POST a body to the model that it names."""
+    assert service.engines
+    async with service.engines.servers.default((body or {}).get("model")) as endpoint:
+        method = "GET" if body is None else "POST"
+        content = b"" if body is None else json.dumps(body | {"model": endpoint.name}).encode()
+        async with (
+            service.http(external=endpoint.external) as http,
+            ask(http, method, f"{endpoint.url}/{path}", endpoint.key, content) as reply,
+        ):
+            yield reply
 
 
 @asynccontextmanager
 async def _chat(service: Service, body: dict[str, Any]) -> AsyncIterator["httpx.Response"]:
-    assert service.engines
     # A pod that only serves the model gets one request a page, and is scaled by the same gauge.
     ticket = service.queue.admit(1, service.store.current)
     try:
-        async with service.engines.servers.default(body.get("model")) as endpoint:
-            http = service.http(external=endpoint.external)
-            content = json.dumps(body | {"model": endpoint.name}).encode()
-            url = f"{endpoint.url}/chat/completions"
-            async with ask(http, "POST", url, endpoint.key, content) as reply:
-                yield reply
+        async with _ask_default(service, "chat/completions", body) as reply:
+            yield reply
     finally:
         service.queue.release(ticket)
 
@@ -128,15 +131,6 @@ async def chat(request: Request, service: TheService) -> Response:
 async def list_models(service: TheService) -> Response:
     """The default model's own listing. It starts the model if need be, and waits for it."""
     assert service.engines
-    servers = service.engines.servers
-    if not servers.specs():
+    if not service.engines.servers.specs():
         return Response('{"object":"list","data":[]}', media_type="application/json")
-
-    @asynccontextmanager
-    async def listing() -> AsyncIterator["httpx.Response"]:
-        async with servers.default() as endpoint:
-            http = service.http(external=endpoint.external)
-            async with ask(http, "GET", f"{endpoint.url}/models", endpoint.key, b"") as reply:
-                yield reply
-
-    return Relay(listing())
+    return Relay(_ask_default(service, "models"))

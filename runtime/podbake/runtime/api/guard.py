@@ -29,7 +29,7 @@ def error_response(error: OcrError) -> Response:
     return JSONResponse({"detail": error.detail}, error.status, headers)
 
 
-def _has_token(headers: Headers, token: str) -> bool:
+def has_token(headers: Headers, token: str) -> bool:
     scheme, _, offered = headers.get("authorization", "").partition(" ")
     matches = hmac.compare_digest(offered.strip().encode("latin-1"), token.encode())
     return matches and scheme.lower() == "bearer"
@@ -92,7 +92,7 @@ class Guard:
     def _refusal(self, scope: Scope) -> Response | None:
         service, headers = self._service, Headers(scope=scope)
         if needs_token(scope["path"]):
-            if service.token and not _has_token(headers, service.token):
+            if service.token and not has_token(headers, service.token):
                 return _unauthorised()
             # With no token, any web page that the user visits could post to loopback.
             if not service.token and scope["method"] != "GET" and _from_another_site(headers):

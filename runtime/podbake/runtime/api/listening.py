@@ -1,13 +1,34 @@
-"""The port, and its certificate."""
+"""The port, its certificate, and the server on it."""
 
 import ipaddress
 import socket
 import ssl
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp
 
 from podbake.core.errors import InputError
 from podbake.runtime.pages import as_file
 from podbake.runtime.settings import Settings
+
+_KEEP_ALIVE_S = 75  # longer than proxies and clients hold an idle connection
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        """uvicorn would close the port at once, and jobs are still polled while draining."""
+        return nullcontext()
+
+
+def http_server(app: ASGIApp, **options: Any) -> uvicorn.Server:
+    """A quiet server that leaves signals to its caller. `options` are uvicorn.Config's."""
+    quiet: dict[str, Any] = {"log_config": None, "access_log": False, "server_header": False}
+    return _Server(
+        uvicorn.Config(app, ws="none", timeout_keep_alive=_KEEP_ALIVE_S, **quiet, **options)
+    )
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -12,9 +12,8 @@ from fastapi import APIRouter, File, Path, Query, Request, Response, UploadFile
 from pydantic import BaseModel
 
 from podbake.runtime.api import shapes
-from podbake.runtime.api.hangup import while_connected
 from podbake.runtime.api.jobs import Job
-from podbake.runtime.api.service import Order, Service, TheService
+from podbake.runtime.api.service import Order, Service, TheService, while_connected
 from podbake.runtime.api.shapes import problems
 from podbake.runtime.errors import BadRequest, Busy, NotFound, OcrError, PageFailed
 from podbake.runtime.pages.rasteriser import path_of
@@ -50,7 +49,7 @@ def _classified(error: Exception) -> OcrError:
     if isinstance(error, OcrError):
         return error
     log.error("A document failed", exc_info=error)
-    return OcrError(f"Internal error ({type(error).__name__})", "The pod's log has the details.")
+    return shapes.internal_error(error)
 
 
 async def _read(service: Service, upload: UploadFile, order: Order) -> Document:

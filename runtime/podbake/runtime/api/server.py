@@ -7,26 +7,19 @@ import secrets
 import signal
 import sys
 import time
-from contextlib import AbstractContextManager, nullcontext
 
 import uvicorn
 from fastapi import FastAPI
 
-from podbake.runtime.api.listening import beyond_loopback, listen, tls_context
+from podbake.runtime.api.listening import beyond_loopback, http_server, listen, tls_context
 from podbake.runtime.api.service import Service
 from podbake.runtime.bootlog import phase
 from podbake.runtime.errors import OcrError
 from podbake.runtime.settings.loading import misspelt_variables
+from podbake.runtime.tasks import BackgroundTasks
 
 log = logging.getLogger(__name__)
-_KEEP_ALIVE_S = 75  # longer than proxies and clients hold an idle connection
 _LAST_REPLIES_S = 5  # after the drain, for replies to reach their clients
-
-
-class _Server(uvicorn.Server):
-    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        """uvicorn would close the port at once, and jobs are still polled while draining."""
-        return nullcontext()
 
 
 async def serve(app: FastAPI, stop: asyncio.Event | None = None) -> None:
@@ -36,18 +29,13 @@ async def serve(app: FastAPI, stop: asyncio.Event | None = None) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("podbake").setLevel(settings.log_level.upper())
     tls = tls_context(settings)
-    config = uvicorn.Config(
+    server = http_server(
         app,
         ssl_context_factory=(lambda *_: tls) if tls else None,
         lifespan="on",
-        ws="none",
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        timeout_keep_alive=_KEEP_ALIVE_S,
         timeout_graceful_shutdown=_LAST_REPLIES_S,
     )
-    server, listener = _Server(config), listen(settings.host, settings.port)
+    listener = listen(settings.host, settings.port)
     if stop is None:
         _handle_signals(service, server, stop := asyncio.Event())
     _announce(service, *listener.getsockname()[:2], secure=tls is not None)
@@ -75,20 +63,16 @@ def _announce(service: Service, address: str, port: int, *, secure: bool) -> Non
 
 
 def _handle_signals(service: Service, server: uvicorn.Server, stop: asyncio.Event) -> None:
-    loop, reloads = asyncio.get_running_loop(), set()
+    loop, reloads = asyncio.get_running_loop(), BackgroundTasks()
 
     def end() -> None:
         if stop.is_set():  # the second signal ends the drain
             _give_up(service, server)
         stop.set()
 
-    def reload() -> None:
-        reloads.add(task := asyncio.create_task(_reload(service)))
-        task.add_done_callback(reloads.discard)
-
     loop.add_signal_handler(signal.SIGTERM, end)
     loop.add_signal_handler(signal.SIGINT, end)
-    loop.add_signal_handler(signal.SIGHUP, reload)
+    loop.add_signal_handler(signal.SIGHUP, lambda: reloads.start(_reload(service)))
 
 
 async def _reload(service: Service) -> None:

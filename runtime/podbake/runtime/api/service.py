@@ -2,20 +2,23 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypeVar, runtime_checkable
 
 from fastapi import Depends, Request
+from starlette.types import Receive
 
 from podbake.runtime.api.jobs import Jobs
 from podbake.runtime.api.metrics import Metrics
 from podbake.runtime.api.queue import PageQueue, Ticket
 from podbake.runtime.api.shapes import OcrFields
 from podbake.runtime.engines.hub import Engines
-from podbake.runtime.errors import TimedOut, TooLarge
+from podbake.runtime.errors import OcrError, TimedOut, TooLarge
+from podbake.runtime.extraction import Extractor, Schema
+from podbake.runtime.openai import http_client
 from podbake.runtime.outcomes import PageOutcome, ReadOptions
 from podbake.runtime.pages import Rasteriser
 from podbake.runtime.reader import DocumentReader, Reader
@@ -25,8 +28,7 @@ from podbake.runtime.settings import Settings, SettingsStore
 if TYPE_CHECKING:
     import httpx
 
-    from podbake.runtime.extraction import Extractor, Schema
-
+T = TypeVar("T")
 MIB = 1024 * 1024
 
 
@@ -41,7 +43,18 @@ class Order:
     """A request's options, checked before any page is read."""
 
     options: ReadOptions
-    schema: "Schema | None"
+    schema: Schema | None
+
+
+@runtime_checkable
+class _ReadsHere(Protocol):
+    """A reader with a renderer and engines in this process, as a gateway's is not."""
+
+    rasteriser: Rasteriser
+
+    def reload(self, settings: Settings) -> None: ...
+
+    def engine(self, options: ReadOptions) -> object: ...
 
 
 class Service:
@@ -52,55 +65,40 @@ class Service:
             self.engines = Engines(store.current)
             reader = Reader(store.current, self.engines)
         self.reader = reader
+        self._local = reader if isinstance(reader, _ReadsHere) else None
         # Previews of a job's pages are rendered here, even when another machine reads them.
-        self.rasteriser = (
-            reader.rasteriser if isinstance(reader, Reader) else Rasteriser(store.current)
-        )
+        self.rasteriser = self._local.rasteriser if self._local else Rasteriser(store.current)
         self.queue, self.jobs = PageQueue(), Jobs(store)
         self.metrics = Metrics(self.queue)
         self.token = store.current.api_token
         self.draining = False
         self.requests_in_hand: set[asyncio.Task[Any]] = set()
-        self._http: dict[bool, httpx.AsyncClient] = {}
         store.subscribe(self._reload)
 
     async def _reload(self, settings: Settings) -> None:
         self.token = settings.api_token or self.token  # a reload never opens a guarded pod
         logging.getLogger("podbake").setLevel(settings.log_level.upper())
-        (self.reader if isinstance(self.reader, Reader) else self.rasteriser).reload(settings)
+        (self._local or self.rasteriser).reload(settings)
         if self.engines:
             await self.engines.reload(settings)
 
     async def close(self) -> None:
         await self.jobs.close()
         self.rasteriser.close()
-        for http in self._http.values():
-            await http.aclose()
         if self.engines:
             await self.engines.close()
 
     @property
-    def extractor(self) -> "Extractor":
-        from podbake.runtime.extraction import Extractor
-
+    def extractor(self) -> Extractor:
         return Extractor(self.store.current, self.engines.servers if self.engines else None)
 
     def http(self, *, external: bool) -> "httpx.AsyncClient":
-        """Only a server elsewhere is reached through the environment's proxy."""
-        import httpx
-
-        if external not in self._http:
-            self._http[external] = httpx.AsyncClient(
-                trust_env=external,
-                timeout=httpx.Timeout(None, connect=30),
-                limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
-            )
-        return self._http[external]
+        return http_client(external=external)
 
     def order(self, fields: OcrFields) -> Order:
         options = fields.options()
-        if isinstance(self.reader, Reader):
-            self.reader.engine(options)
+        if self._local:
+            self._local.engine(options)
         return Order(options, self.extractor.resolve(fields.schema_) if fields.structured else None)
 
     async def admit(self, source: Path) -> Ticket:
@@ -136,13 +134,39 @@ class Service:
         return await self.reader.read(source, order.options, finished)
 
     async def extract(self, document: Document, order: Order) -> None:
-        if order.schema is not None and not document.lost:
-            document.structured = await self.extractor.extract(document, order.schema)
+        await self.extractor.fill_in(document, order.schema)
 
 
-async def _service(request: Request) -> Service:
+def service_of(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
 
 
+async def _service(request: Request) -> Service:
+    return service_of(request)  # FastAPI would give a plain function a thread
+
+
 TheService = Annotated[Service, Depends(_service)]
+
+
+class HungUp(OcrError):
+    status = 499  # nobody receives it, but the metrics show it
+
+
+async def _disconnection(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+async def while_connected(receive: Receive, work: Coroutine[Any, Any, T]) -> T:
+    """The result of `work`, which is cancelled at a hang-up. The body must have been read."""
+    working, watching = asyncio.create_task(work), asyncio.create_task(_disconnection(receive))
+    try:
+        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        working.cancel()
+        watching.cancel()
+        await asyncio.wait([working, watching])
+    if working.cancelled():
+        raise HungUp("The client hung up")
+    return working.result()

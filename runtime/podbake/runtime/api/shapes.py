@@ -55,10 +55,6 @@ class Reason(BaseModel):
     code: str | None = None
 
 
-class Refusal(BaseModel):
-    error: Reason
-
-
 class UnreadDocument(Document):
     """Inked pages went unread, and there is no text at all."""
 
@@ -99,6 +95,10 @@ class JobReply(BaseModel):
 
 def why_lost(document: Document) -> str:
     return f"No page could be read: {document.unread_pages[0].why}"
+
+
+def internal_error(error: Exception) -> OcrError:
+    return OcrError(f"Internal error ({type(error).__name__})", "The pod's log has the details.")
 
 
 def job_error(error: OcrError) -> JobError:

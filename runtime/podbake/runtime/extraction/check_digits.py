@@ -1,9 +1,10 @@
 """JSON Schema formats for codes that carry a check digit."""
 
 import re
-from difflib import get_close_matches
 from importlib import import_module
 from itertools import combinations
+
+from podbake.core.text import closest
 
 _MODULES = {
     "codice-fiscale": "stdnum.it.codicefiscale",
@@ -22,8 +23,7 @@ def format_named(name: object) -> str | None:
 
 def format_meant(name: object) -> str | None:
     """The format that this is a misspelling of."""
-    close = get_close_matches(str(name).lower()[:40], _MODULES, n=1, cutoff=0.8)
-    return close[0] if close and not format_named(name) else None
+    return None if format_named(name) else closest(str(name), _MODULES, cutoff=0.8)
 
 
 def is_valid(format_name: str, code: str) -> bool:

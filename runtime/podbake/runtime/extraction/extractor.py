@@ -5,8 +5,6 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
-import httpx
-
 from podbake.runtime.errors import BadRequest
 from podbake.runtime.extraction.interview import Answer, Interview
 from podbake.runtime.extraction.parts import Merger
@@ -71,9 +69,14 @@ class Extractor:
             result["_note"] = f"Fields may be missing, as these pages were not read: {pages}"
         return result
 
+    async def fill_in(self, document: Document, schema: Schema | None) -> None:
+        """Set `structured`, if fields are wanted and any page was read."""
+        if schema is not None and not document.lost:
+            document.structured = await self.extract(document, schema)
+
     def _has_text_model(self) -> bool:
         """The pod's default model will do, unless it is one that only reads images."""
-        vllm, readers = self._pod.vllm, (self._pod.surya.model, self._pod.deepseek.model)
+        vllm, readers = self._pod.vllm, [section.model for section in self._pod.served()]
         has_default = (vllm.model or vllm.server_url) and vllm.model not in readers
         return bool(self._settings.model or has_default)
 
@@ -103,6 +106,8 @@ def failure_of(structured: dict[str, Any] | None) -> str | None:
 
 
 def _api_root(url: str) -> str:
+    import httpx
+
     try:
         return str(httpx.URL(api_root(url)))
     except (ValueError, httpx.InvalidURL) as error:

@@ -1,12 +1,12 @@
 """Named schemas: the built-in ones, and users' own in the data folder."""
 
-import difflib
 import json
 from pathlib import Path
 from typing import Any
 
 from podbake.core.errors import InputError
 from podbake.core.files import read_text, write_atomic
+from podbake.core.text import closest
 from podbake.runtime.errors import BadRequest, OcrError
 from podbake.runtime.extraction.schema import (
     AUTO_NAMES,
@@ -56,10 +56,10 @@ class SchemaStore:
         files = self._files()
         if name.lower() in files:
             return _load(files[name.lower()])
-        close = difflib.get_close_matches(name.lower()[:100], files, n=1)
+        close = closest(name, files)
         raise BadRequest(
             f"Unknown schema {name[:100]!r}",
-            f"Did you mean {close[0]!r}?" if close else f"Use auto, {', '.join(sorted(files))}.",
+            f"Did you mean {close!r}?" if close else f"Use auto, {', '.join(sorted(files))}.",
         )
 
     def save(self, content: Any) -> Schema:

@@ -1,15 +1,16 @@
 """One conversation partner: a text model behind an OpenAI-compatible server."""
 
 from dataclasses import dataclass
-from typing import Any
-
-import httpx
+from typing import TYPE_CHECKING, Any
 
 from podbake.runtime import openai
 from podbake.runtime.errors import BadRequest, OcrError
 from podbake.runtime.extraction.prompts import Message
 from podbake.runtime.extraction.subschemas import JsonSchema
 from podbake.runtime.settings.sections import ExtractSettings
+
+if TYPE_CHECKING:
+    import httpx
 
 ASSUMED_CONTEXT = 4096
 
@@ -32,7 +33,7 @@ class Reply:
 
 
 class Chat:
-    def __init__(self, client: httpx.AsyncClient, settings: ExtractSettings) -> None:
+    def __init__(self, client: "httpx.AsyncClient", settings: ExtractSettings) -> None:
         self._client = openai.ModelClient(
             client,
             openai.Endpoint(str(client.base_url).rstrip("/"), ""),
@@ -98,7 +99,7 @@ def _response_format(constraint: str | None, schema: JsonSchema) -> dict[str, An
     return {"response_format": {"type": constraint}} if constraint else {}
 
 
-def _reply(response: httpx.Response, messages: list[Message]) -> Reply:
+def _reply(response: "httpx.Response", messages: list[Message]) -> Reply:
     if not (completion := openai.first_choice(response)):
         raise OcrError(
             f"The extraction server's reply is not a chat completion: {openai.complaint(response)}",

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from PIL import Image
 
+from podbake.core.platform import usable_cores
 from podbake.runtime.channel import Json, frame_head, raise_if_error, read_frame
 from podbake.runtime.errors import BadRequest, PageFailed
 from podbake.runtime.pages.blank import Ink
@@ -93,8 +94,7 @@ class Rasteriser:
 
     def reload(self, settings: "Settings") -> None:
         self._settings = settings
-        cores = len(os.sched_getaffinity(0))
-        self._turns = asyncio.Semaphore(min(settings.raster_workers, cores))
+        self._turns = asyncio.Semaphore(min(settings.raster_workers, usable_cores()))
 
     async def count(self, source: Source) -> int:
         try:

@@ -1,4 +1,4 @@
-"""/v1/ocr/schemas"""
+"""Listing, saving and deleting the schemas of extraction."""
 
 import asyncio
 import json
@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request
 
+from podbake.runtime.api.service import service_of
 from podbake.runtime.errors import BadRequest, TooLarge
 from podbake.runtime.extraction.schema import MAX_BYTES, parse_text
 from podbake.runtime.extraction.store import SchemaStore
@@ -21,13 +22,11 @@ _FILE = {
 }
 _BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": _FILE}}}}
 _BAD: dict[int | str, dict[str, Any]] = {400: {"description": "A bad or unknown schema"}}
-
-
 router = APIRouter(prefix="/v1/ocr/schemas", tags=["schemas"])
 
 
 def _store(request: Request) -> SchemaStore:
-    return SchemaStore(request.app.state.service.store.current.data)
+    return SchemaStore(service_of(request).store.current.data)
 
 
 @router.get("")

@@ -1,20 +1,59 @@
-"""OCR and extraction as one call, for a step of someone else's pipeline."""
+"""Reading one document, and then its fields, in one call: here or on a pod."""
 
 import asyncio
+import itertools
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from podbake.runtime.errors import BadRequest
-from podbake.runtime.extraction.schema import schema_option
-from podbake.runtime.outcomes import checked_options
+from podbake.runtime.extraction import Extractor, schema_option
+from podbake.runtime.outcomes import ReadOptions, checked_options
 from podbake.runtime.results import Document
-from podbake.runtime.settings import load_settings
+from podbake.runtime.settings import Settings, load_settings
 
 Location = str | os.PathLike[str]
+
+
+async def read_source(
+    source: bytes | Path,
+    options: ReadOptions,
+    settings: Settings,
+    schema: str | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
+    pod: str | None = None,
+) -> Document:
+    """Read at `pod`, or else with engines that are started and ended for this document.
+
+    `schema` asks for fields too; `on_progress` gets the pages done and the pages in all.
+    """
+    if pod is not None:
+        from podbake.runtime.client import PodClient
+
+        async with PodClient(pod, settings.api_token) as client:
+            return await client.read(
+                source, options, schema=schema, poll=True, on_progress=on_progress
+            )
+    from podbake.runtime.engines.hub import Engines
+    from podbake.runtime.reader import Reader
+
+    engines = Engines(settings)
+    try:
+        extractor = Extractor(settings, engines.servers)
+        resolved = None if schema is None else extractor.resolve(schema)
+        with closing(Reader(settings, engines)) as reader:
+            total, done = await reader.count_pages(source), itertools.count(1)
+            report = on_progress or (lambda *_: None)
+            report(0, total)
+            document = await reader.read(source, options, lambda _: report(next(done), total))
+        await extractor.fill_in(document, resolved)
+        return document
+    finally:
+        await engines.close()
 
 
 async def read_document_async(
@@ -40,16 +79,11 @@ async def read_document_async(
         field = None if schema is None else schema_option(os.fspath(schema))
     checked = checked_options(**dict.fromkeys(("engine", "lang", "dpi", "detect")) | options)
     if pod is None:
-        from podbake.runtime import local
-
-        return await local.read_document(document, checked, load_settings(settings), field)
+        return await read_source(document, checked, load_settings(settings), field)
     if settings:
         raise BadRequest("A pod reads with its own settings", "Give `pod` or `settings`.")
-
-    from podbake.runtime.client import PodClient
-
-    async with PodClient(pod, token or os.environ.get("PODBAKE_API_TOKEN")) as client:
-        return await client.read(document, checked, schema=field, poll=True)
+    access = Settings.model_validate({"api_token": token or os.environ.get("PODBAKE_API_TOKEN")})
+    return await read_source(document, checked, access, field, pod=pod)
 
 
 def read_document(
