@@ -96,6 +96,8 @@ def _kind(function):
 
 
 def _signature(value):
+    if hasattr(value, "model_rebuild"):  # a deferred model shows only **data until it is built
+        value.model_rebuild()
     if inspect.isclass(value) and (issubclass(value, Enum) or vars(value).get("_is_protocol")):
         return inspect.Signature()
     try:
