@@ -73,6 +73,12 @@ def test_extraction_takes_an_address_as_people_give_it(model, tmp_path, root, gi
     assert result["fields"] == {"total": 7}
 
 
+@pytest.mark.parametrize(("root", "given"), ADDRESSES)
+def test_an_engine_takes_the_same_addresses(model, tmp_path, root, given):
+    model.root = root
+    assert deepseek_page(model.url.removesuffix("/v1") + given, tmp_path).text == '{"total": 7}'
+
+
 def test_an_address_needs_its_scheme():
     with pytest.raises(ValueError, match="must begin with http"):
         api_root("localhost:8000")

@@ -70,10 +70,12 @@ def test_hang_up_frees_the_pages(model_pod, model):
 
 def test_short_document_does_not_wait_for_a_long_one(model_pod, model):
     pod = model_pod()
-    model.latency = 0.05
-    path = pod.submit(pages(300))
-    assert pod.ocr(pages(1)).is_success
-    assert pod.get(path).json()["pages_done"] < 200
+    model.open.clear()
+    pod.submit(pages(300))
+    short = pod.submit(pages(1), max_tokens=77)
+    model.open.set()
+    assert pod.get(short, params={"wait": 60}).json()["status"] == "done"
+    assert [request["max_tokens"] for request in model.requests].index(77) < 200
 
 
 def test_time_limit(model_pod, model):
