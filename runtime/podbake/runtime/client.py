@@ -21,15 +21,6 @@ OnProgress = Callable[[int, int], None]  # pages done, pages in all
 _TIMEOUT = httpx.Timeout(30, read=900, write=300, pool=None)
 _PROBE_TIMEOUT_S = 10
 _MISSED_POLLS = 5
-_ERRORS: dict[int, type[errors.OcrError]] = {
-    400: errors.BadRequest,
-    413: errors.TooLarge,
-    422: errors.BadRequest,
-    429: errors.Busy,
-    502: errors.PageFailed,
-    503: errors.Unavailable,
-    504: errors.TimedOut,
-}
 
 
 class PodUnreachable(errors.Unavailable):
@@ -60,6 +51,20 @@ class PodClient:
 
     async def ready(self) -> bool:
         return await self._answers("/readyz")
+
+    async def why_not_ready(self) -> str:
+        """Empty if the pod is ready. Raises PodUnreachable if it does not answer."""
+        reply = await self._request("GET", "/readyz", timeout=_PROBE_TIMEOUT_S)
+        if reply.is_success:
+            return ""
+        why = f"/readyz answers {reply.status_code}"
+        with suppress(ValueError, KeyError, TypeError, AttributeError, errors.OcrError):
+            why = str(reply.json().get("reason") or reply.json()["state"] or why)
+            if why == "unavailable":  # a pod of version 0.1.0 gives the cause only in its boot log
+                log = self._json(await self._request("GET", "/boot", timeout=_PROBE_TIMEOUT_S))
+                causes = (line.partition("not ready: ")[2] for line in log["phases"])
+                why = next(filter(None, causes), why)
+        return why
 
     async def manifest(self) -> ImageManifest | None:
         """What the pod's image holds; None when it runs on a host."""
@@ -129,7 +134,7 @@ class PodClient:
             with suppress(errors.OcrError):
                 await self._request("DELETE", path, timeout=2)
         if job["result"] is None:
-            raise _ERRORS.get(job["error"]["status"], errors.OcrError)(job["error"]["detail"])
+            raise _error(job["error"]["status"], job["error"]["detail"])
         return job["result"]
 
     async def _answers(self, path: str) -> bool:
@@ -172,6 +177,11 @@ class PodClient:
         if isinstance(detail, list):
             detail = "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in detail)
         retry_after = response.headers.get("Retry-After", "")
-        raise _ERRORS.get(status, errors.OcrError)(
-            str(detail), retry_after=int(retry_after) if retry_after.isdecimal() else None
-        )
+        raise _error(status, str(detail), int(retry_after) if retry_after.isdecimal() else None)
+
+
+def _error(status: int, detail: str, retry_after: int | None = None) -> errors.OcrError:
+    # A route or a job that the pod lacks is no fault of our caller's request.
+    error = errors.error_with_status({404: 500, 422: 400}.get(status, status), detail)
+    error.retry_after = retry_after
+    return error
