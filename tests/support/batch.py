@@ -14,6 +14,8 @@ from pathlib import Path
 import psutil
 from PIL import Image, ImageDraw
 
+from podbake.core.files import write_atomic
+
 WORDS = [
     "court",
     "claim",
@@ -38,12 +40,33 @@ def sabotage(event, arguments):
     if name.endswith("poison.pdf"):
         os.kill(os.getpid(), signal.SIGKILL)
     if name.endswith("freeze.pdf") and not os.path.exists("frozen"):
+        os.kill(os.getppid(), signal.SIGSTOP)  # so that the test can look before the driver acts
         os.mkdir("frozen")
         os.kill(os.getpid(), signal.SIGSTOP)
 
 if "podbake.runtime.batch.worker" in sys.orig_argv:
     sys.addaudithook(sabotage)
 """
+
+
+# Likewise: a process opens a document for each page, and waits once it has had its share.
+_HOLD = """
+import itertools, os, pathlib, re, sys, time
+
+here, opened = pathlib.Path(__file__).parent, itertools.count(1)
+
+def hold(event, arguments):
+    if event == "open" and re.search(r"[.]pdf$|^/proc/[0-9]+/fd/", str(arguments[0])):
+        number, marker = next(opened), here / f"held-{os.getpid()}"
+        while number > float((here / "allowed").read_text()):
+            marker.touch()
+            time.sleep(0.02)
+        marker.unlink(missing_ok=True)
+
+if os.environ["HELD_MODULE"] in sys.orig_argv:
+    sys.addaudithook(hold)
+"""
+WORKER = "podbake.runtime.batch.worker"
 
 
 def write_scan(path, texts):
@@ -97,6 +120,18 @@ class Batch:
     def sabotage(self):
         (self.cwd / "sitecustomize.py").write_text(_SABOTAGE)
         self.env["PYTHONPATH"] = str(self.cwd)
+
+    def hold_after(self, pages, module=WORKER):
+        """No worker starts more pages than this, however fast. It finishes all but the last few."""
+        write_atomic(self.cwd / "allowed", str(pages))
+        write_atomic(self.cwd / "sitecustomize.py", _HOLD)
+        self.env |= {"PYTHONPATH": str(self.cwd), "HELD_MODULE": module}
+
+    def release(self):
+        write_atomic(self.cwd / "allowed", "inf")
+
+    def is_held(self):
+        return any(psutil.pid_exists(int(path.name[5:])) for path in self.cwd.glob("held-*"))
 
     def command(self, *arguments):
         return [*self.prefix, sys.executable, "-m", "podbake.cli", "batch", *map(str, arguments)]

@@ -5,15 +5,18 @@ import os
 import pty
 import re
 import shutil
+import time
 from contextlib import suppress
 
 import pytest
 from PIL import Image, ImageDraw
 
+from podbake.runtime.pages.formats import SUFFIXES
 from tests.support import CASES, EXPECTED
 from tests.support.batch import finish, split_pages, write_corpus, write_scan
 
 pytestmark = pytest.mark.slow
+PACE = rb"/44 pages, [\d.]+ pages/s, [\d:]+ left"
 TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
 
 
@@ -45,21 +48,43 @@ def test_the_shared_documents(batch):
     assert clean["top_dark_ratio"] > 0.02 and clean["bottom_dark_ratio"] == 0
 
 
+def test_every_format_that_ocr_reads_is_read_by_its_name_or_its_bytes(batch):
+    page = Image.new("RGB", (600, 120), "white")
+    ImageDraw.Draw(page).text((30, 35), "court order", fill="black", font_size=40)
+    for suffix in SUFFIXES:
+        page.save(named := batch.source / f"named_{suffix[1:]}{suffix.upper()}")
+        shutil.copy(named, batch.source / f"bare_{suffix[1:]}")
+
+    result = batch.run("--workers", 1)
+
+    assert result.returncode == 0 and "left out" not in result.stderr, result
+    assert {".pdf", ".pgm", ".pnm", ".avif"} < set(SUFFIXES)
+    assert batch.pages() == {path.stem: ["court order"] for path in batch.source.iterdir()}
+
+
 def test_outputs_and_sidecars_with_a_bar_on_a_terminal(batch):
     corpus = write_corpus(batch.source, [43, 1])
     batch.env["TERM"] = "xterm"
     screen, terminal = pty.openpty()
+    batch.hold_after(6)
     driver = batch.start("--workers", 2, stderr=terminal)
     os.close(terminal)
     shown = b""
     with suppress(OSError), open(screen, "rb", buffering=0) as stream:
+        deadline = time.monotonic() + 600
         while chunk := stream.read(4096):
+            assert time.monotonic() < deadline, "waited in vain"
             shown += chunk
+            # A pace takes two looks at a run, with pages read between them.
+            if re.search(PACE, shown):
+                batch.release()
+            elif re.search(rb"[1-9]\d*/44 pages", shown):
+                batch.hold_after(14)
     result = finish(driver)
 
     assert result.returncode == 0
     assert result.stdout.startswith("2 of 2 documents done, 44 of 44 pages read")
-    assert "━" in shown.decode() and re.search(rb"/44 pages, [\d.]+ pages/s, [\d:]+ left", shown)
+    assert "━" in shown.decode() and re.search(PACE, shown)
     assert batch.pages() == corpus
     shards = sorted((batch.output / "sidecars/ocr_shards/markdown").iterdir())
     spans = ["00001-00020", "00021-00040", "00041-00043"]

@@ -21,10 +21,12 @@ def test_two_pods_share_the_pages_and_one_dies(batch, tmp_path):
         assert refused.returncode == 2 and "refused the token" in refused.stderr, refused
 
         batch.env["PODBAKE_API_TOKEN"] = env["PODBAKE_API_TOKEN"]
+        batch.hold_after(40, "podbake.cli")  # here the driver opens the pages
         driver = batch.start(*pods)
         holding = "SELECT 1 FROM work_items WHERE status = 'running' AND worker_id = 'worker_01'"
-        wait_for(lambda: batch.query(holding) or driver.poll() is not None)
+        wait_for(lambda: batch.query(holding) or batch.is_held() or driver.poll() is not None)
         second.process.kill()
+        batch.release()
         result = finish(driver)
 
     assert batch.pages() == corpus | {"scan": ["court order", "paper money"]}

@@ -11,6 +11,7 @@ from podbake.runtime.batch.outputs import Publisher
 from podbake.runtime.batch.queue import Lease
 
 FORMAT = 1  # of the queue
+LONGEST_MESSAGE = 1 << 30
 
 
 class Desk(Publisher):

@@ -12,9 +12,8 @@ from podbake.runtime.batch.outputs import OutputFolder, remove_outputs
 from podbake.runtime.batch.queue import WorkQueue
 from podbake.runtime.errors import BadRequest, PageFailed
 from podbake.runtime.pages import Rasteriser
+from podbake.runtime.pages.formats import HEAD_BYTES, SUFFIXES, is_document
 
-_SUFFIXES = {".pdf", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".jp2"}
-_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"II+\0", b"GIF8", b"\0\0\0\x0cjP")
 _NAMED = 3
 
 
@@ -49,7 +48,7 @@ def _look_at(path: Path, below: PurePath, *, named: bool = False) -> Found:
     name = os.fsencode(below)
     try:
         status = path.stat()
-        wanted = path.is_file() and (named or path.suffix.lower() in _SUFFIXES or _sniff(path))
+        wanted = path.is_file() and (named or path.suffix.lower() in SUFFIXES or _sniff(path))
     except OSError as error:
         return Found(name, error=f"cannot open it: {error.strerror}")
     return Found(name, status.st_size, status.st_mtime_ns, is_document=wanted)
@@ -57,8 +56,7 @@ def _look_at(path: Path, below: PurePath, *, named: bool = False) -> Found:
 
 def _sniff(path: Path) -> bool:
     with path.open("rb") as stream:
-        head = stream.read(1024)
-    return head.startswith(_SIGNATURES) or b"%PDF-" in head or head[8:15] == b"WEBPVP8"
+        return is_document(stream.read(HEAD_BYTES))
 
 
 def root_of(source: Path) -> Path:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from podbake.core.errors import PodbakeError
+from podbake.runtime.channel import frame_head, read_frame
 from podbake.runtime.errors import OcrError
 from podbake.runtime.outcomes import PageOutcome
 from podbake.runtime.quality import find_cutoff
@@ -160,6 +161,17 @@ Emit = Callable[[Event], None]
 
 # Runs one worker, here or elsewhere: it takes tasks and emits events until it is lost or cancelled.
 Transport = Callable[[asyncio.Queue[Task], Emit], Coroutine[Any, Any, Lost]]
+
+
+def send(writer: asyncio.StreamWriter, message: BaseModel) -> None:
+    """As a frame's raw bytes, so that pydantic alone writes and reads the JSON."""
+    if not writer.is_closing():
+        content = message.model_dump_json().encode()
+        writer.write(frame_head({}, len(content)) + content)
+
+
+async def receive(reader: asyncio.StreamReader) -> bytes:
+    return (await read_frame(reader.readexactly))[1]
 
 
 async def run_transport(transport: Transport, tasks: asyncio.Queue[Task], emit: Emit) -> None:

@@ -16,11 +16,9 @@ from typing import Any, NoReturn, Protocol
 from PIL import Image, ImageDraw
 
 from podbake.core.version import __version__
-from podbake.runtime.batch.local import LONGEST_MESSAGE
 from podbake.runtime.batch.messages import (
     Beat,
     Emit,
-    Event,
     Finished,
     Lost,
     PageRead,
@@ -30,9 +28,12 @@ from podbake.runtime.batch.messages import (
     Task,
     WorkerConfig,
     end_task,
+    receive,
     run_transport,
+    send,
     to_reading,
 )
+from podbake.runtime.channel import parent_socket
 from podbake.runtime.engines.hub import Engines
 from podbake.runtime.errors import BadRequest, OcrError, Unavailable
 from podbake.runtime.extraction import Extractor, failure_of
@@ -225,30 +226,24 @@ async def _work(
     await handle_tasks(handler, config.beat_seconds, tasks, emit)
 
 
-async def _serve(channel: socket.socket) -> None:
-    reader, writer = await asyncio.open_unix_connection(sock=channel, limit=LONGEST_MESSAGE)
+async def _serve(descriptor: int) -> None:
+    reader, writer = await asyncio.open_connection(sock=parent_socket(descriptor))
     # The driver stops a worker by closing the channel first, and then signals its group.
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, writer.transport.abort)
     tasks: asyncio.Queue[Task] = asyncio.Queue()
-
-    def emit(event: Event) -> None:
-        if not writer.is_closing():
-            writer.write(event.model_dump_json().encode() + b"\n")
-
+    emit = partial(send, writer)
     with suppress(asyncio.IncompleteReadError, ConnectionError):
-        config = WorkerConfig.model_validate_json(await reader.readuntil())
+        config = WorkerConfig.model_validate_json(await receive(reader))
         async with AsyncExitStack() as cleanup:
             working = asyncio.create_task(
                 run_transport(partial(_work, config, cleanup), tasks, emit)
             )
             try:
                 while True:
-                    tasks.put_nowait(Task.model_validate_json(await reader.readuntil()))
+                    tasks.put_nowait(Task.model_validate_json(await receive(reader)))
             finally:
                 await end_task(working)
 
 
 if __name__ == "__main__":
-    connection = socket.socket(fileno=int(sys.argv[1]))
-    connection.set_inheritable(False)
-    asyncio.run(_serve(connection))
+    asyncio.run(_serve(int(sys.argv[1])))
