@@ -10,8 +10,9 @@ import pytest
 
 from podbake.cli.main import run
 from podbake.core.errors import InputError
+from podbake.fleet import operations
 from podbake.fleet.declaration import declare, standing_spec, withdraw
-from podbake.fleet.spec import make_spec
+from podbake.fleet.spec import FleetSpec, make_spec
 from podbake.fleet.state import Heartbeat, Phase, Pod, Traffic
 from podbake.fleet.store import Store, state_path
 from tests.support.fleet_sim import manifest_of
@@ -19,6 +20,7 @@ from tests.support.fleet_sim import manifest_of
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1e9)  # no heartbeat goes stale, and no age grows
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     monkeypatch.setenv("PODBAKE_DATA", str(tmp_path))
     monkeypatch.setenv("PODBAKE_PORT", "0")
@@ -61,6 +63,30 @@ def test_bad_input_is_explained_and_records_nothing(arguments, status, message, 
     assert not list(tmp_path.rglob("*.sqlite"))
 
 
+def test_every_option_reaches_the_declaration(monkeypatch):
+    seen = []
+    monkeypatch.setattr(operations, "up", lambda *arguments: seen.extend(arguments))
+    monkeypatch.setattr(operations, "status", lambda name: {"pods": []})
+    monkeypatch.setenv("COPIED", "ours")
+    numbers = {name: str(n) for n, name in enumerate(FleetSpec.model_fields)}
+    given = numbers | {"env": "COPIED", "option": "disk=9", "port": "81"}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
+    assert run(["fleet", "up", *flags]) == 0
+    _, options, listen_on, _ = seen
+    assert (options.pop("env"), options.pop("option")) == ({"COPIED": "ours"}, {"disk": "9"})
+    assert {name: str(value).strip("[']") for name, value in options.items()} == {
+        name: number for name, number in numbers.items() if name not in ("env", "option")
+    }
+    assert listen_on == {"port": 81}
+
+
+def test_the_defaults_in_the_help_are_those_of_a_new_fleet(capsys):
+    assert run(["fleet", "up", "--help"]) == 0
+    assert "last page. [default: 30m]" in " ".join(capsys.readouterr().out.split())
+    spec = make_spec({"image": "i"})
+    assert (spec.keep_warm_for, spec.boot_timeout, spec.idle_timeout) == (1800, 900, 300)
+
+
 def test_a_port_in_use_is_found_before_anything_is_rented(capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert run(["fleet", "up", "--image", "i", "--port", str(taken.getsockname()[1])]) == 2
@@ -75,7 +101,7 @@ def test_down_with_a_mistyped_name_is_not_a_success(store, capsys):
 def test_status_shows_state_age_load_and_cost(store, capsys):
     now = time.time()
     fault = "other pins: main/pillow is 12.0, not 13.0\x1b[2J"
-    store.beat(Heartbeat("me", now + 9, Traffic({"a": 3}, queued=7), "http://127.0.0.1:8000"))
+    store.beat(Heartbeat("me", now, Traffic({"a": 3}, queued=7), "http://127.0.0.1:8000"))
     store.put(
         [
             Pod("a", Phase.READY, "me", now - 5400, now, hourly_cost=0.44),
@@ -91,7 +117,7 @@ def test_status_shows_state_age_load_and_cost(store, capsys):
         "a    ready                1h30m   3/4    0.44  0.66",
         "b    mismatched (orphan)  1h00m   0/4    0.50  0.50",
         "",
-        "b: other pins: main/pillow is 12.0, not 13.0 [2J",
+        "b: other pins: main/pillow is 12.0, not 13.0\\x1b[2J",
     ]
     assert run(["fleet", "status", "--json"]) == 0
     printed = capsys.readouterr().out
@@ -117,7 +143,7 @@ def test_options_stand_until_down_and_the_fleet_keeps_its_identity(store):
 
 
 def test_a_declaration_cannot_strand_pods_or_a_running_controller(store):
-    store.beat(Heartbeat("sibling", time.time() + 9))
+    store.beat(Heartbeat("sibling", time.time()))
     with pytest.raises(InputError, match="running with another --image"):
         redeclare(store, image="ocr")
     store.leave("sibling")

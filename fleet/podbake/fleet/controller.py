@@ -3,9 +3,8 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from podbake.core.errors import PodbakeError
 from podbake.core.progress import SILENT, Progress
@@ -16,6 +15,7 @@ from podbake.fleet.providers.base import CALL_SECONDS, Provider, ProviderError, 
 from podbake.fleet.state import HEARTBEAT_SECONDS, STALE_SECONDS, Fleet, Heartbeat, Phase, Pod
 from podbake.fleet.store import Store
 from podbake.fleet.transitions import reconcile
+from podbake.runtime.tasks import BackgroundTasks
 
 PASS_SECONDS = 1.0
 _REPEAT_A_FAULT_SECONDS = 60.0
@@ -40,7 +40,7 @@ class Controller:
         self._address, self._clock = address, clock
         self._wake = asyncio.Event()
         self._keeper = Keeper(self.id, store, provider, probe, clock, self._wake.set, self._warn)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks(self._stop_for)
         self._crash: BaseException | None = None
         # For each pod that has a task, what ends that task's pause.
         self._tended: dict[str, asyncio.Event] = {}
@@ -50,8 +50,8 @@ class Controller:
 
     async def run(self) -> None:
         """Returns once the fleet is down and nothing is rented."""
-        self._spawn(self._keep_beating())
-        self._spawn(self._keep_listing())
+        self._tasks.start(self._keep_beating())
+        self._tasks.start(self._keep_listing())
         try:
             while True:
                 self._wake.clear()
@@ -66,10 +66,7 @@ class Controller:
             await self.close()
 
     async def close(self) -> None:
-        tasks = list(self._tasks)
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._tasks.cancel()
         with self._surviving():
             self._store.leave(self.id)
 
@@ -115,7 +112,7 @@ class Controller:
         for pod in fleet.pods:
             if pod.owner == self.id and pod.name not in self._tended:
                 self._tended[pod.name] = asyncio.Event()
-                self._spawn(self._keep(pod.name, create=pod.name in new))
+                self._tasks.start(self._keep(pod.name, create=pod.name in new))
         adopted = 0
         for pod in plan.adopt:
             if not await self._keeper.adopt(pod):
@@ -172,17 +169,10 @@ class Controller:
         finally:
             del self._tended[name]
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._finished)
-
-    def _finished(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        # With a loop dead, it is better to stop, so that a sibling or a restart takes over.
-        if not task.cancelled() and task.exception():
-            self._crash = task.exception()
-            self._wake.set()
+    def _stop_for(self, crash: BaseException) -> None:
+        """With a loop dead, it is better to stop, so that a sibling or a restart takes over."""
+        self._crash = crash
+        self._wake.set()
 
     @contextmanager
     def _surviving(self) -> Iterator[None]:

@@ -43,10 +43,10 @@ class FleetSpec(BaseModel):
     min_pods: int = Field(1, ge=0)
     max_pods: int | None = Field(None, ge=1)
     keep_warm: int = Field(0, ge=0)
-    keep_warm_for: Seconds = Field(1800, gt=0)
+    keep_warm_for: Seconds = Field("30m", gt=0, validate_default=True)
     parallel_boots: int = Field(8, ge=1)
-    boot_timeout: Seconds = Field(900, gt=0)
-    idle_timeout: Seconds = Field(300, ge=0)
+    boot_timeout: Seconds = Field("15m", gt=0, validate_default=True)
+    idle_timeout: Seconds = Field("5m", ge=0, validate_default=True)
     pages_per_pod: int | None = Field(None, ge=1)
     network: str | None = None
     gpu: tuple[str, ...] = ()

@@ -6,7 +6,7 @@ import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -56,21 +56,8 @@ def state_path(name: str) -> Path:
 
 
 def _pod(row: tuple[Any, ...]) -> Pod:
-    name, phase, owner, created, since, listed_by, used, pod_id, url, cost, mode, fault = row
-    return Pod(
-        name,
-        Phase(phase),
-        owner,
-        created,
-        since,
-        listed_by,
-        used,
-        pod_id,
-        url,
-        cost,
-        Mode(mode),
-        fault,
-    )
+    pod = Pod(*row)
+    return replace(pod, phase=Phase(pod.phase), mode=Mode(pod.mode))
 
 
 class Store:

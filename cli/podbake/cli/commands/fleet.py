@@ -1,12 +1,14 @@
-import os
 import time
 from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
 
-from podbake.cli.console import TerminalProgress, new_app, print_json, print_table
-from podbake.core.errors import InputError
+from podbake.cli.console import AsJson, TerminalProgress, new_app, print_json, print_table
+from podbake.core.text import printable
+from podbake.fleet import operations
+from podbake.fleet.spec import FleetSpec
+from podbake.images.launch import parse_variable
 
 app = new_app()
 app.info.help = "Keep a warm floor of pods behind one address."
@@ -17,45 +19,40 @@ Name = Annotated[str, typer.Option(help="The fleet's name.", callback=lambda nam
 class _Log(TerminalProgress):
     def note(self, message: str) -> None:
         with suppress(OSError):  # a closed terminal is no reason to leave the pods unwatched
-            super().note(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {_printable(message)}")
-
-
-def _printable(text: str) -> str:
-    """A fault can quote a pod's log, which is not to drive the terminal."""
-    return "".join(c if c.isprintable() else " " for c in text)
+            super().note(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(message, keep='')}")
 
 
 def _command(verb: str, name: str) -> str:
     return f"`podbake fleet {verb}" + ("`" if name == "default" else f" --name {name}`")
 
 
-def _option(text: str, metavar: str, default: str = "") -> Any:
-    return typer.Option(help=text + (default and f"  [default: {default}]"), metavar=metavar)
+def _option(text: str, metavar: str, field: str = "") -> Any:
+    """None is every option's own default, so that one left out keeps its standing value."""
+    default = field and f"  [default: {FleetSpec.model_fields[field].default}]"
+    return typer.Option(help=text + default, metavar=metavar)
 
 
 @app.command()
 def up(
     image: Annotated[str | None, _option("An image in Docker or in a registry.", "REF")] = None,
-    min_pods: Annotated[int | None, _option("The floor.", "N", "1")] = None,
-    max_pods: Annotated[int | None, _option("The most pods at once.", "N", "the floor")] = None,
-    keep_warm: Annotated[int | None, _option("A floor while pages keep coming.", "N", "0")] = None,
+    min_pods: Annotated[int | None, _option("The floor.", "N", "min_pods")] = None,
+    max_pods: Annotated[int | None, _option("The most pods, if more than the floor.", "N")] = None,
+    keep_warm: Annotated[int | None, _option("A floor while pages come.", "N", "keep_warm")] = None,
     keep_warm_for: Annotated[
-        str | None, _option("How long that lasts after the last page.", "TIME", "30m")
+        str | None, _option("How long that lasts after the last page.", "TIME", "keep_warm_for")
     ] = None,
-    parallel_boots: Annotated[int | None, _option("The most boots at once.", "N", "8")] = None,
+    parallel_boots: Annotated[int | None, _option("Boots at once.", "N", "parallel_boots")] = None,
     boot_timeout: Annotated[
-        str | None, _option("A pod that is not ready by then is terminated.", "TIME", "15m")
+        str | None,
+        _option("A pod that is not ready by then is terminated.", "TIME", "boot_timeout"),
     ] = None,
     idle_timeout: Annotated[
-        str | None, _option("A pod above the target goes when idle this long.", "TIME", "5m")
+        str | None,
+        _option("A pod above the target goes when idle this long.", "TIME", "idle_timeout"),
     ] = None,
-    pages_per_pod: Annotated[
-        int | None, _option("Pages in flight on a pod.", "N", "32 with vLLM, else 4")
-    ] = None,
-    provider: Annotated[str | None, _option("docker or runpod.", "NAME", "docker")] = None,
-    network: Annotated[
-        str | None, _option("Docker's network, such as host.", "NAME", "bridge")
-    ] = None,
+    pages_per_pod: Annotated[int | None, _option("Pages in flight on a pod.", "N")] = None,
+    provider: Annotated[str | None, _option("docker or runpod.", "NAME", "provider")] = None,
+    network: Annotated[str | None, _option("Docker's network, such as host.", "NAME")] = None,
     gpu: Annotated[
         list[str] | None, _option("Docker: a card, or all. RunPod: a type. Repeatable.", "GPU")
     ] = None,
@@ -66,8 +63,8 @@ def up(
     option: Annotated[
         list[str] | None, _option("RunPod: cloud, disk, registry, data-centers.", "KEY=VALUE")
     ] = None,
-    host: Annotated[str | None, _option("The gateway's address.", "ADDRESS", "127.0.0.1")] = None,
-    port: Annotated[int | None, _option("The gateway's port.", "N", "8000")] = None,
+    host: Annotated[str | None, _option("The gateway's address.", "ADDRESS")] = None,
+    port: Annotated[int | None, _option("The gateway's port.", "N")] = None,
     name: Name = "default",
 ) -> None:
     """Fill the floor and serve the gateway, until stopped.
@@ -75,38 +72,36 @@ def up(
     Stopping this leaves the pods running. Run it again to adopt them: options left out keep
     their values. Only `podbake fleet down` ends the pods.
     """
-    given = {key: value for key, value in locals().items() if value not in (None, [])}
-    from podbake.fleet import operations
-
-    del given["name"]
-    listen_on: dict[str, Any] = {key: given.pop(key) for key in ("host", "port") if key in given}
-    if env:
-        given["env"] = dict(map(_variable, env))
-    if option:
-        given["option"] = dict(pair.partition("=")[::2] for pair in option)
+    options = _given(
+        image=image,
+        min_pods=min_pods,
+        max_pods=max_pods,
+        keep_warm=keep_warm,
+        keep_warm_for=keep_warm_for,
+        parallel_boots=parallel_boots,
+        boot_timeout=boot_timeout,
+        idle_timeout=idle_timeout,
+        pages_per_pod=pages_per_pod,
+        provider=provider,
+        network=network,
+        gpu=gpu,
+        volume=volume,
+        env=env and dict(map(parse_variable, env)),
+        option=option and dict(pair.partition("=")[::2] for pair in option),
+    )
     progress = _Log()
-    operations.up(name, given, listen_on, progress)
+    operations.up(name, options, _given(host=host, port=port), progress)
     if pods := operations.status(name)["pods"]:
         progress.note(f"Pods still running: {len(pods)}. {_command('down', name)} ends them.")
 
 
-def _variable(text: str) -> tuple[str, str]:
-    name, has_value, value = text.partition("=")
-    if not name.isidentifier():
-        raise InputError(f'--env: "{name}" is not a variable\'s name', "Give NAME=VALUE.")
-    if not has_value and name not in os.environ:
-        raise InputError(f"--env {name}: it is not set here", f"Export it, or give {name}=VALUE.")
-    return name, value if has_value else os.environ[name]
+def _given(**options: object) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value not in (None, [])}
 
 
 @app.command()
-def status(
-    name: Name = "default",
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-) -> None:
+def status(name: Name = "default", as_json: AsJson = False) -> None:
     """Show each pod's state, age, load and cost."""
-    from podbake.fleet import operations
-
     report = operations.status(name)
     if as_json:
         return print_json(report)
@@ -128,7 +123,7 @@ def status(
         adopt, end = _command("up", name), _command("down", name)
         remarks.append(f"These pods are still rented: {adopt} adopts them, and {end} ends them.")
     if remarks:
-        print("", *map(_printable, remarks), sep="\n")
+        print("", *(printable(line, keep="") for line in remarks), sep="\n")
     return None
 
 
@@ -167,8 +162,6 @@ def _duration(seconds: float) -> str:
 @app.command()
 def down(name: Name = "default") -> None:
     """Terminate every pod of the fleet, and stop its controllers."""
-    from podbake.fleet import operations
-
     if not operations.fleet_names():
         print("There is no fleet.")
         return

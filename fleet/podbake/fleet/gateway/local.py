@@ -1,29 +1,27 @@
 """For pods that only serve the model: the pod's own page pipeline, run here against them."""
 
 import asyncio
-import hmac
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
 
-import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from podbake.fleet.gateway.chat import ChatRelay
-from podbake.runtime.api.guard import error_response
-from podbake.runtime.api.listening import listen
+from podbake.runtime.api.guard import error_response, has_token
+from podbake.runtime.api.listening import http_server, listen
 from podbake.runtime.engines.hub import Engines
 from podbake.runtime.errors import OcrError
 from podbake.runtime.reader import Reader
-from podbake.runtime.settings import Settings, keys
+from podbake.runtime.settings import KINDS, Settings, keys
 from podbake.runtime.settings.loading import given, validate
 from podbake.runtime.settings.root import EDITABLE
 
+_SERVED = [kind.name for kind in KINDS if kind.served]
 # What shapes a result, and names no path or program of the pod's.
-_MIRRORED = EDITABLE | {"surya.model", "deepseek.model", "render_pixels"}
+_MIRRORED = EDITABLE | {f"{name}.model" for name in _SERVED} | {"render_pixels"}
 _MOST_LANES = 512
 
 _Handler = Callable[[Request], Awaitable[Response]]
@@ -33,18 +31,14 @@ def local_settings(
     settings: Settings, pod_env: Mapping[str, str], url: str, key: str, lanes: int
 ) -> Settings:
     """The gateway's settings under the pods' own, so that both modes read a page alike."""
-    is_deepseek = "deepseek" in pod_env.get("PODBAKE_VLLM_MODEL", "").lower()
-    sources = given({"default_engine": "deepseek" if is_deepseek else "surya"})
+    model = pod_env.get("PODBAKE_VLLM_MODEL", "").lower()
+    engine = next((name for name in _SERVED if name in model), _SERVED[0])
+    sources = given({"default_engine": engine})
     sources |= given(settings.model_dump(exclude_unset=True))
     mirrored = {name: pod_env[v] for name in _MIRRORED if pod_env.get(v := keys.variable(name))}
     sources |= given(mirrored, "--env")
     relay = {"server_url": url, "api_key": key, "lanes": min(lanes, _MOST_LANES)}
-    return validate(sources | given({"surya": relay, "deepseek": relay}))
-
-
-class _Server(uvicorn.Server):
-    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        return nullcontext()
+    return validate(sources | given(dict.fromkeys(_SERVED, relay)))
 
 
 class LocalPipeline:
@@ -63,16 +57,7 @@ class LocalPipeline:
             Route("/v1/models", self._guarded(chat.models)),
         ]
         app = Starlette(routes=routes, exception_handlers={OcrError: _explain})
-        config = uvicorn.Config(
-            app,
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            timeout_keep_alive=75,
-            timeout_graceful_shutdown=1,
-        )
-        self._server = _Server(config)
+        self._server = http_server(app, lifespan="off", timeout_graceful_shutdown=1)
         self._serving = asyncio.create_task(self._server.serve([listener]))
         self.engines = Engines(self._local(settings))
         self.reader = Reader(self.engines.settings, self.engines)
@@ -95,8 +80,7 @@ class LocalPipeline:
 
     def _guarded(self, handler: _Handler) -> _Handler:
         async def guarded(request: Request) -> Response:
-            offered = request.headers.get("authorization", "").encode("latin-1")
-            if not hmac.compare_digest(offered, f"Bearer {self._key}".encode()):
+            if not has_token(request.headers, self._key):
                 return Response(status_code=401)
             return await handler(request)
 

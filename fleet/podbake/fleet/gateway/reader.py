@@ -1,7 +1,6 @@
 """Reading a document on a fleet, in whichever mode its pods' manifest calls for."""
 
-import asyncio
-from collections.abc import Iterator
+from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,10 +14,10 @@ from podbake.fleet.gateway.local import LocalPipeline
 from podbake.fleet.state import Declaration, Mode, Pod
 from podbake.runtime.client import PodClient
 from podbake.runtime.errors import OcrError, PageFailed, TimedOut, Unauthorised
-from podbake.runtime.outcomes import PageOutcome, ReadOptions, assemble, outcomes_of
+from podbake.runtime.outcomes import PageOutcome, ReadOptions, assemble
 from podbake.runtime.pages import Rasteriser, Source, as_file
-from podbake.runtime.reader import OnPage
-from podbake.runtime.results import Document, Page
+from podbake.runtime.reader import OnPage, read_in_lanes
+from podbake.runtime.results import Document
 from podbake.runtime.settings import Settings, SettingsStore
 
 
@@ -80,42 +79,31 @@ class FleetReader:
         outcomes: list[PageOutcome] = []
         engine, lang = options.engine or "", options.lang
 
-        async def lane(waiting: Iterator[int]) -> None:
+        async def read(index: int) -> PageOutcome:
             nonlocal engine, lang
-            for index in waiting:
-                try:
-                    part = await self.balancer.run(partial(self._send, path, index, options))
-                except (PageFailed, TimedOut) as error:
-                    page = Page(index=index, width=0, height=0)
-                    outcome = PageOutcome(page=page, unread=error.detail)
-                else:
-                    engine, lang = part.engine, lang or part.lang
-                    (outcome,) = outcomes_of(part, index)
+            try:
+                outcome, reply = await self.balancer.run(partial(self._send, path, index, options))
+            except (PageFailed, TimedOut) as error:
+                return PageOutcome.failed(index, error.detail)
+            engine, lang = reply.engine, lang or reply.lang
+            return outcome
+
+        # One lane more than the pods take, so that a full fleet shows as a queue.
+        async with aclosing(read_in_lanes(read, range(count), self.balancer.capacity + 1)) as pages:
+            async for outcome in pages:
                 outcomes.append(outcome)
                 finished(outcome)
-
-        waiting = iter(range(count))
-        # One lane more than the pods take, so that a full fleet shows as a queue.
-        width = min(count, self.balancer.capacity + 1)
-        lanes = [asyncio.create_task(lane(waiting)) for _ in range(width)]
-        try:
-            await asyncio.gather(*lanes)
-        finally:
-            for task in lanes:
-                task.cancel()
-            await asyncio.gather(*lanes, return_exceptions=True)
         return assemble(engine, outcomes, lang)
 
-    async def _send(self, path: Path, index: int, options: ReadOptions, pod: Pod) -> Document:
+    async def _send(
+        self, path: Path, index: int, options: ReadOptions, pod: Pod
+    ) -> tuple[PageOutcome, Document]:
         # Split only once a pod is free, so that a long queue holds no pages in memory.
         content = await self._rasteriser.split(path, index)
         try:
-            part = await self._client(pod).read(content, options, poll=self._poll)
+            return await self._client(pod).read_page(content, index, options, poll=self._poll)
         except Unauthorised as error:
             raise OcrError(f"{pod.name} refuses the fleet's token") from error
-        if len(part.pages) != 1:
-            raise OcrError(f"{pod.name} answered one page with {len(part.pages)}")
-        return part
 
     def _client(self, pod: Pod) -> PodClient:
         return PodClient(pod.url, self._declared.token, http=self._http)

@@ -8,16 +8,15 @@ import tarfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import docker
 from docker.errors import APIError, DockerException, NotFound
 from docker.types import DeviceRequest
-from urllib3.exceptions import HTTPError
 
 from podbake.core.errors import InputError
 from podbake.core.manifest import MANIFEST_PATH, ImageManifest, parse_manifest
@@ -31,6 +30,9 @@ from podbake.fleet.providers.base import (
     Rented,
 )
 from podbake.fleet.spec import FleetSpec
+from podbake.images.daemon import explained
+from podbake.images.launch import split_volume
+from podbake.images.registry.reference import names_a_registry
 
 _PORT_LABEL = "podbake.fleet.port"
 _GPU_LABEL = "podbake.fleet.gpu"
@@ -65,13 +67,13 @@ class DockerProvider:
 
     def resolve(self, progress: Progress) -> tuple[str, ImageManifest]:
         name, network = self._spec.image, self._spec.network or "bridge"
-        with _explained():
+        with explained(ProviderError):
             if network == "none" or not any(n["Name"] == network for n in self._api.networks()):
                 raise InputError(
                     f'Docker has no network "{network}" that pods can be reached on',
                     "Give --network host, or one that `docker network ls` lists.",
                 )
-            for source, _, _ in (bind.partition(":") for bind in self._binds):
+            for source, _, _ in map(split_volume, self._binds):
                 if source.startswith("/") and not Path(source).exists():
                     raise InputError(f"--volume: {source} does not exist", "Check the path.")
             try:
@@ -83,8 +85,7 @@ class DockerProvider:
     def _pull(self, name: str, progress: Progress) -> str:
         hint = "Load it with `podbake build PROFILE --load`, or name it with its registry."
         # A bare name would be looked for on Docker Hub, where it is a stranger's.
-        registry, slash, _ = name.partition("/")
-        if not slash or not ("." in registry or ":" in registry or registry == "localhost"):
+        if not names_a_registry(name):
             raise InputError(f'Docker has no image "{name}"', hint)
         try:
             with progress.step(f"Pulling {name}"):
@@ -125,7 +126,7 @@ class DockerProvider:
         self._api.close()
 
     async def _call(self, call: Callable[[], _T]) -> _T:
-        with _explained():
+        with explained(ProviderError):
             return await asyncio.get_running_loop().run_in_executor(self._threads, call)
 
     def _containers(self) -> list[dict[str, Any]]:
@@ -197,31 +198,20 @@ class DockerProvider:
             self._api.remove_container(container, v=True, force=True)
 
 
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except (DockerException, HTTPError, OSError) as error:
-        raise ProviderError(f"Docker: {getattr(error, 'explanation', None) or error}") from error
-
-
 def _url(port: object) -> str:
     return f"http://127.0.0.1:{port}"
 
 
 def _bind(volume: str) -> str:
-    source, _, target = volume.partition(":")
-    if not target.startswith("/") or not source or ("/" in source and source[0] != "/"):
-        raise InputError(
-            f'--volume: "{volume}" is not SOURCE:/PATH',
-            "SOURCE is a volume's name or an absolute path, as in /srv/weights:/weights:ro.",
-        )
+    source, _, _ = split_volume(volume)
+    if "/" in source and not source.startswith("/"):
+        raise InputError(f'--volume: "{source}" is neither a volume\'s name nor an absolute path')
     return volume
 
 
 def _free_port(taken: set[int]) -> int:
     for port in random.SystemRandom().sample(_PORTS, 200):
-        with socket.socket() as probe, suppress(OSError):
+        with suppress(OSError), socket.socket() as probe:
             if port not in taken:
                 probe.bind(("127.0.0.1", port))
                 return port

@@ -23,6 +23,7 @@ from podbake.fleet.providers.base import (
 )
 from podbake.fleet.spec import FleetSpec
 from podbake.images.contents import read_manifest
+from podbake.images.launch import split_volume
 from podbake.images.registry import parse_reference, pull
 
 API_URL = "https://api.runpod.io"
@@ -55,7 +56,7 @@ class RunPodProvider:
 
     def resolve(self, progress: Progress) -> tuple[str, ImageManifest]:
         reference, cache = parse_reference(self._spec.image), Cache.default()
-        with progress.step(f"Reading the manifest of {reference}"), cache.lock("use", shared=True):
+        with progress.step(f"Reading the manifest of {reference}"), cache.in_use():
             image = pull(reference, cache)
             return f"{reference.name}@{image.digest}", read_manifest(image)
 
@@ -187,7 +188,7 @@ def _placement(spec: FleetSpec) -> dict[str, Any]:
 
 
 def _mount(volume: str) -> dict[str, str]:
-    match = re.fullmatch(r"([\w-]+):(/[^:]*)", volume)
-    if not match:
+    source, target, options = split_volume(volume)
+    if options or not re.fullmatch(r"[\w-]+", source):
         raise InputError(f'--volume: "{volume}" is not a network volume\'s ID:/PATH')
-    return {"volumeId": match[1], "path": match[2]}
+    return {"volumeId": source, "path": target}
