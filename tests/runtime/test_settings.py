@@ -7,8 +7,9 @@ import pytest
 
 from podbake.core.errors import InputError
 from podbake.runtime.errors import BadRequest
-from podbake.runtime.settings import SettingsStore, keys, load_settings
-from podbake.runtime.settings.root import CODERAI_ALIASES, EDITABLE
+from podbake.runtime.settings import KINDS, Settings, SettingsStore, keys, load_settings
+from podbake.runtime.settings.engines import ServedModelSettings
+from podbake.runtime.settings.root import CODERAI_ALIASES, EDITABLE, SECTIONS
 from tests.support import ROOT
 
 
@@ -106,6 +107,28 @@ def test_saved_file_is_checked(env, tmp_path, saved, said):
     (tmp_path / "settings.json").write_text(json.dumps(saved))
     with pytest.raises(InputError, match=said):
         env()
+
+
+@pytest.mark.parametrize(
+    ("variable", "hint"),
+    [
+        ("PODBAKE_SURYA_LANES", "surya.lanes: Pages that its server reads at once."),
+        ("PODBAKE_PORT", "port: The port to listen on."),
+    ],
+)
+def test_a_hint_ends_in_one_full_stop(env, variable, hint):
+    with pytest.raises(InputError) as raised:
+        env(**{variable: "many"})
+    assert raised.value.hint == hint
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
+def test_an_engines_record_agrees_with_its_settings(kind):
+    section = Settings().section(kind.name)
+    assert section.kind is kind and type(section) is SECTIONS[kind.name]
+    assert kind.served == isinstance(section, ServedModelSettings)
+    assert kind.venv == (kind.name if hasattr(section, "auto_build") else None)
+    assert bool(kind.package) == bool(kind.venv or kind.library)
 
 
 def test_refused_change_saves_nothing_and_tells_nobody(env, tmp_path):

@@ -40,6 +40,13 @@ async def until(condition, seconds=60):
     return value
 
 
+def skip_ahead(seconds):
+    """Put the running loop's clock forward, so that a deadline passes when a test is ready."""
+    loop = asyncio.get_running_loop()
+    before = loop.time
+    loop.time = lambda: before() + seconds
+
+
 def character_errors(text, truth=TRUTH):
     """Levenshtein's distance as a share of the truth's length."""
     row = list(range(len(truth) + 1))

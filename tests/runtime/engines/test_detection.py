@@ -71,11 +71,11 @@ async def test_layout_needs_no_detector_and_says_when_an_engine_gives_none(hub):
     page = page_of(bitmap, text="Firma e timbro", regions=[region("Text"), region("firma", APART)])
     assert [mark.bbox for mark in await engines.detect(bitmap, page, "layout")] == [APART]
     assert await engines.detect(bitmap, page, "off") == []
-    assert not page.meta
+    assert not page.notes
 
     page.regions = []
     assert await engines.detect(bitmap, page, "layout") == []
-    assert "detect=detector" in page.meta["warnings"][0]
+    assert "detect=detector" in page.warnings[0]
 
 
 async def test_the_detector_is_sought_in_suryas_venv_first_and_needs_weights(hub, tmp_path):

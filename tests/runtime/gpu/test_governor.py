@@ -8,8 +8,16 @@ from podbake.runtime.gpu import Governor
 from podbake.runtime.settings.sections import GpuSettings
 from tests.support.cards import GB, SimulatedCard
 from tests.support.engines import until
+from tests.support.fleet_sim import VirtualLoop
 
 pytestmark = pytest.mark.anyio
+TICK_S = 0.0005
+
+
+@pytest.fixture
+def anyio_backend():
+    """Time passes only while every task waits, so each run is the same on any machine."""
+    return "asyncio", {"loop_factory": VirtualLoop}
 
 
 class Pod:
@@ -39,7 +47,7 @@ class Pod:
                     self.loads.append(name)
                 self.card()
                 for _ in range(steps):
-                    await (finish.wait() if finish else asyncio.sleep(0))
+                    await (finish.wait() if finish else asyncio.sleep(TICK_S))
             finally:
                 self.reading.remove(name)
 
@@ -161,7 +169,7 @@ async def test_random_pages_cancellations_and_releases_never_overfill_the_card(s
             work = pod.read(chance.choice("abcd"), steps=chance.randrange(20))
         tasks.append(asyncio.create_task(work))
         for _ in range(chance.randrange(1, 6)):
-            await asyncio.sleep(0)
+            await asyncio.sleep(chance.choice([0, TICK_S]))
         if chance.random() < 0.15:
             chance.choice(tasks[-8:]).cancel()
     outcomes = await asyncio.wait_for(asyncio.gather(*tasks, return_exceptions=True), 60)

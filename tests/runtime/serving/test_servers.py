@@ -19,7 +19,7 @@ from tests.support.engines import until
 from tests.support.model_server import COMMAND, ModelServer
 from tests.support.real_server import SMALL_MODEL, transformers_command
 
-pytestmark = [pytest.mark.anyio, pytest.mark.slow]
+pytestmark = [pytest.mark.anyio, pytest.mark.slow, pytest.mark.usefixtures("offline_hub")]
 
 
 def managed(*arguments, **values):

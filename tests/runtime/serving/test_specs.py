@@ -19,8 +19,9 @@ def last(words, flag):
 
 def test_each_model_gets_its_own_flags():
     surya, deepseek, text = (command(Settings(), model) for model in (SURYA, DEEPSEEK, "org/text"))
-    assert last(surya, "--max-model-len") == "18000"
-    assert last(surya, "--gpu-memory-utilization") == "0.6"
+    assert "--speculative-config" in surya and "--logits-processors" not in surya
+    tuned = command(Settings(surya={"gpu_share": 0.45, "lanes": 7}), SURYA)
+    assert (last(tuned, "--gpu-memory-utilization"), last(tuned, "--max-num-seqs")) == ("0.45", "7")
     # vLLM refuses a logits processor together with speculative decoding.
     assert "--logits-processors" in deepseek and "--speculative-config" not in deepseek
     assert text == [

@@ -1,19 +1,16 @@
 """podbake doctor"""
 
 from dataclasses import asdict
-from typing import Annotated
 
 import typer
 
-from podbake.cli.console import new_app, print_json
+from podbake.cli.console import AsJson, new_app, print_json
 
 app = new_app()
 
 
 @app.command()
-def doctor(
-    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
-) -> None:
+def doctor(as_json: AsJson = False) -> None:
     """Report on GPUs, drivers, venvs, the compiler and weights, with a fix for each fault."""
     from podbake.runtime.doctor import diagnose
     from podbake.runtime.settings import load_settings

@@ -1,7 +1,7 @@
 import asyncio
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,9 +12,7 @@ from podbake.cli.console import new_app, print_json
 from podbake.core.errors import InputError, PodbakeError
 
 if TYPE_CHECKING:
-    from podbake.runtime.outcomes import ReadOptions
     from podbake.runtime.results import Document
-    from podbake.runtime.settings import Settings
 
 app = new_app()
 
@@ -22,9 +20,7 @@ app = new_app()
 @app.command()
 def ocr(
     file: Annotated[Path, typer.Argument(help="A PDF or an image; - is standard input.")],
-    engine: Annotated[
-        str | None, typer.Option(help="tesseract, paddle, doctr, surya or deepseek.")
-    ] = None,
+    engine: Annotated[str | None, typer.Option(help="The engine, such as tesseract.")] = None,
     lang: Annotated[str | None, typer.Option(help="The language, such as it.")] = None,
     dpi: Annotated[int | None, typer.Option(help="Resolution of a PDF's pages.")] = None,
     detect: Annotated[
@@ -43,20 +39,20 @@ def ocr(
 
     The exit status is 1 if a page could not be read, or the fields could not be extracted.
     """
+    from podbake.runtime.documents import read_source
     from podbake.runtime.errors import BadRequest
+    from podbake.runtime.extraction import schema_option
     from podbake.runtime.outcomes import checked_options
     from podbake.runtime.settings import load_settings
 
     settings = load_settings()
     options = checked_options(engine=engine, lang=lang, dpi=dpi, detect=detect)
-    if schema is not None:
-        from podbake.runtime.extraction import schema_option
-
-        schema = schema_option(schema)
+    schema = None if schema is None else schema_option(schema)
     source = _source(file)
     try:
         with _progress() as on_progress:
-            document = asyncio.run(_read(source, options, schema, pod, settings, on_progress))
+            reading = read_source(source, options, settings, schema, on_progress, pod)
+            document = asyncio.run(_until_terminated(reading))
     except BadRequest as error:
         cause = error.message.removeprefix(f"{file.name}: ")
         raise InputError(f"{file}: {cause}", error.hint) from error
@@ -92,24 +88,10 @@ def _progress() -> Iterator[Callable[[int, int], None] | None]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-async def _read(
-    source: bytes | Path,
-    options: "ReadOptions",
-    schema: str | None,
-    pod: str | None,
-    settings: "Settings",
-    on_progress: Callable[[int, int], None] | None,
-) -> "Document":
+async def _until_terminated(reading: Awaitable["Document"]) -> "Document":
     if task := asyncio.current_task():
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-    if pod is None:
-        from podbake.runtime.local import read_document
-
-        return await read_document(source, options, settings, schema, on_progress)
-    from podbake.runtime.client import PodClient
-
-    async with PodClient(pod, settings.api_token) as client:
-        return await client.read(source, options, schema=schema, poll=True, on_progress=on_progress)
+    return await reading
 
 
 def _print(document: "Document", as_json: bool) -> None:

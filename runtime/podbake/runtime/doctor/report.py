@@ -13,7 +13,7 @@ from podbake.core.text import format_size
 from podbake.resolver.hostvenv import find_lock
 from podbake.runtime.engines.detection import find_host, find_weights
 from podbake.runtime.engines.hub import is_installed, library_installed
-from podbake.runtime.engines.resident import mounted_folder, usual_folder
+from podbake.runtime.engines.resident import mounted_folder
 from podbake.runtime.errors import OcrError
 from podbake.runtime.gpu.cards import Card, nvml_problem, read_cards, visible_cards
 from podbake.runtime.processes import library_dirs
@@ -68,7 +68,7 @@ def diagnose(settings: Settings) -> list[Finding]:
     needed = {default and default.venv, needs_vllm and "vllm"}
     for name in PROFILES:
         findings += examine_venv(name, settings, card, name in needed)
-    if default and (refusal := settings.section(default).refusal()):
+    if default and (refusal := settings.section(default.name).refusal()):
         findings.append(Finding(default.name, "fault", refusal.message, refusal.hint))
     return [*findings, *examine_weights(settings, models)]
 
@@ -230,7 +230,7 @@ def examine_weights(settings: Settings, served: Sequence[ModelSpec]) -> Iterator
     for spec in served:
         yield _hub_model(spec.model, settings.data)
     for kind in KINDS:
-        section = settings.section(kind)
+        section = settings.section(kind.name)
         yield from (_hub_model(model, settings.data) for model in _own_models(kind, settings))
         mountable = kind.weights and section.enabled and find_venv(kind.name, settings)
         if mountable and isinstance(section, VenvEngineSettings):
@@ -240,7 +240,7 @@ def examine_weights(settings: Settings, served: Sequence[ModelSpec]) -> Iterator
 
 def _own_models(kind: EngineKind, settings: Settings) -> tuple[str, ...]:
     found = find_venv(kind.venv, settings) if kind.venv else None
-    return settings.section(kind).own_models(found.path) if found else ()
+    return settings.section(kind.name).own_models(found.path) if found else ()
 
 
 def _hub_cache() -> Path:
@@ -281,7 +281,7 @@ def _mounted(kind: EngineKind, configured: Path | None, data: Path) -> Finding:
     except OcrError as error:
         return Finding("weights", "fault", error.message, error.hint)
     if folder is None:
-        fix = f"To avoid that, put {holds} in {usual_folder(engine, data)}."
+        fix = f"To avoid that, put {holds} in {weights_folder(engine, data)}."
         return Finding("weights", "note", f"{engine}: downloaded at first use", fix)
     if missing := [name for name in kind.weights if not os.path.exists(folder / name)]:
         return Finding("weights", "fault", f"{folder} lacks {missing[0]}", f"Put {holds} there.")

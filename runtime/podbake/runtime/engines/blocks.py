@@ -1,4 +1,4 @@
-"""From a generative model's blocks to a page, with every fault of the reply in its `meta`."""
+"""From a generative model's blocks to a page, with every fault of the reply noted."""
 
 import re
 from collections.abc import Sequence
@@ -9,11 +9,18 @@ from typing import Any
 from PIL.Image import Image
 
 from podbake.runtime.quality import count_replacements, find_cutoff, without_garbage
-from podbake.runtime.results import Box, Line, Page, Region, Table
+from podbake.runtime.results import REPEATED, Box, Line, Page, Region, Table
 
 _ENDS_LINE = {"br", "p", "div", "li", "tr", "table", "caption", "pre", "hr"}
 _ENDS_LINE |= {f"h{level}" for level in range(1, 7)}
 _TABLE = re.compile(r"<table\b.*?(?:</table>|\Z)", re.DOTALL | re.IGNORECASE)
+_WARNINGS = {
+    REPEATED: "The model repeated itself, so text may be missing.",
+    "truncated": "The model's reply was cut off, so the end of the page is missing; "
+    "raise max_tokens or max_continuations.",
+    "no_confidence": "The server sent no logprobs, so there is no confidence.",
+    "dropped_blocks": "Surya dropped text that the model placed where the page looks blank.",
+}
 
 
 @dataclass(frozen=True)
@@ -76,7 +83,7 @@ def build_page(
     """`facts` holds model_attempts and whatever else is known of the reply."""
     truncated = facts["model_attempts"]["truncated"]
     page = Page(index=index, width=bitmap.width, height=bitmap.height)
-    looped = facts.get("repeat_detected", False)
+    looped = facts.get(REPEATED, False)
     for block in blocks:
         bbox, text = _within(block.bbox, bitmap), block.text
         tables = _TABLE.findall(block.markup)
@@ -95,13 +102,15 @@ def build_page(
             page.text = page.text[: cutoff.at].rstrip()
             page.lines = _lines_of(page.text, page.lines, gap)
     meta = facts | {
-        "repeat_detected": looped,
+        REPEATED: looped,
         "truncated": truncated and not looped,
         "unreadable": count_replacements(page.text),
         "raw_chars": looped and len(gap.join(block.text for block in blocks)),
     }
-    meta["warnings"] = _warnings(meta)
     page.meta = {key: value for key, value in meta.items() if value}
+    for code, sentence in _WARNINGS.items():
+        if code in page.meta:
+            page.warn(code, sentence)
     return page
 
 
@@ -118,14 +127,3 @@ def _within(box: Box, bitmap: Image) -> Box:
     x0, x1 = sorted(round(min(max(0, x), bitmap.width), 1) for x in (box[0], box[2]))
     y0, y1 = sorted(round(min(max(0, y), bitmap.height), 1) for y in (box[1], box[3]))
     return x0, y0, x1, y1
-
-
-def _warnings(meta: dict[str, Any]) -> list[str]:
-    sentences = {
-        "repeat_detected": "The model repeated itself, so text may be missing.",
-        "truncated": "The model's reply was cut off, so the end of the page is missing; "
-        "raise max_tokens or max_continuations.",
-        "no_confidence": "The server sent no logprobs, so there is no confidence.",
-        "dropped_blocks": "Surya dropped text that the model placed where the page looks blank.",
-    }
-    return [sentence for key, sentence in sentences.items() if meta.get(key)]

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from PIL.Image import Image
 
-from podbake.runtime.engines.base import EngineContext, PageOptions
+from podbake.runtime.engines.base import PageOptions
 from podbake.runtime.engines.blocks import Block, build_page
 from podbake.runtime.engines.served import ServedEngine
-from podbake.runtime.results import Box, Page
+from podbake.runtime.results import REPEATED, Box, Page
 from podbake.runtime.serving import Endpoint
 
 # The model was trained on these very words.
@@ -49,17 +49,13 @@ def _box(numbers: str, width: int, height: int) -> Box:
 class DeepseekEngine(ServedEngine):
     name = "deepseek"
 
-    def __init__(self, context: EngineContext) -> None:
-        self._settings = context.settings.deepseek
-        super().__init__(context, self._settings)
-
     async def read_at(
         self, endpoint: Endpoint, bitmap: Image, index: int, options: PageOptions
     ) -> Page:
         page = await self._read_once(endpoint, bitmap, index, options)
-        if page.meta.get("repeat_detected") and self._settings.repair and not options.repair:
+        if page.noted(REPEATED) and self.context.settings.deepseek.repair and not options.repair:
             plain = await self._read_once(endpoint, bitmap, index, replace(options, repair=True))
-            if plain.text and not plain.meta.get("repeat_detected"):
+            if plain.text and not plain.noted(REPEATED):
                 plain.meta["repaired"] = True
                 return plain
         return page

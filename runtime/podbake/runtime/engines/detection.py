@@ -135,7 +135,7 @@ class Detection:
     async def find(self, bitmap: Image, page: Page, mode: DetectMode) -> list[Mark]:
         marks = layout_marks(page.regions, page.index) if mode in ("layout", "both") else []
         if mode == "layout" and page.text and not page.regions:
-            page.meta.setdefault("warnings", []).append(_NO_LAYOUT)
+            page.warn("no_layout", _NO_LAYOUT)
         if mode in ("detector", "both"):
             result = await self._current().run(bitmap, {"conf": self._settings.detect.conf})
             marks += detector_marks(map(Region.model_validate, result["regions"]), page.index)

@@ -35,7 +35,7 @@ def is_installed(kind: EngineKind, settings: Settings) -> bool:
     """Whether this pod has what the engine reads with: its venv, a server, or its library."""
     if kind.venv:
         return find_venv(kind.venv, settings) is not None
-    if isinstance(section := settings.section(kind), ServedModelSettings):
+    if isinstance(section := settings.section(kind.name), ServedModelSettings):
         return bool(section.server_url or settings.vllm.command or find_venv("vllm", settings))
     return kind.library is None or library_installed(kind.library)
 
@@ -43,7 +43,7 @@ def is_installed(kind: EngineKind, settings: Settings) -> bool:
 def _inputs(kind: EngineKind, settings: Settings) -> tuple[object, ...]:
     """The settings that an engine's workers are made from."""
     return (
-        settings.section(kind),
+        settings.section(kind.name),
         settings.data,
         settings.vllm if kind.served else None,
         settings.lang if kind.language_aware else None,
@@ -135,7 +135,7 @@ class Engines:
     def _current(self, kind: EngineKind) -> ManagedEngine:
         if self._closed:
             raise Unavailable("The pod is shutting down", "Try again.", retry_after=1)
-        section = self.settings.section(kind)
+        section = self.settings.section(kind.name)
         if not section.enabled:
             raise BadRequest(
                 f"The {kind.name} engine is disabled",

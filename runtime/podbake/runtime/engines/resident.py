@@ -14,7 +14,6 @@ from podbake.runtime.engines.base import EngineContext, PageOptions, WorkerSpec
 from podbake.runtime.engines.pool import WorkerPool
 from podbake.runtime.errors import PageFailed, Unavailable
 from podbake.runtime.results import Page
-from podbake.runtime.settings import find_kind
 from podbake.runtime.settings.engines import VenvEngineSettings
 from podbake.runtime.venvs import on_gpu
 
@@ -86,7 +85,7 @@ class VenvEngine(PooledEngine):
 
     @property
     def section(self) -> VenvEngineSettings:
-        return cast(VenvEngineSettings, self.context.settings.section(find_kind(self.name)))
+        return cast(VenvEngineSettings, self.context.settings.section(self.name))
 
     @property
     def instances(self) -> int:

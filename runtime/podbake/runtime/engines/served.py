@@ -6,7 +6,7 @@ import io
 import logging
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, cast
 
 from PIL.Image import Image
 
@@ -35,9 +35,9 @@ def _data_url(bitmap: Image) -> str:
 class ServedEngine(ABC):
     name: str
 
-    def __init__(self, context: EngineContext, settings: ServedModelSettings) -> None:
+    def __init__(self, context: EngineContext, settings: ServedModelSettings | None = None) -> None:
         self.context = context
-        self._served = settings
+        self._served = settings or cast(ServedModelSettings, context.settings.section(self.name))
         self._pages: set[asyncio.Future[None]] = set()
         self._proven = False
 

@@ -70,7 +70,7 @@ class Surya2Engine(ServedEngine):
     def __init__(self, context: EngineContext) -> None:
         self._settings = context.settings.surya
         self._pool: WorkerPool | None = None
-        super().__init__(context, self._settings)
+        super().__init__(context)
 
     @property
     def pool(self) -> WorkerPool:

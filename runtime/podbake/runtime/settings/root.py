@@ -106,8 +106,8 @@ class Settings(Section):
         # A token read from a file usually ends in a line break, which no header can carry.
         return (token or "").strip() or None
 
-    def section(self, kind: EngineKind) -> EngineSettings:
-        section: EngineSettings = getattr(self, kind.name)
+    def section(self, engine: str) -> EngineSettings:
+        section: EngineSettings = getattr(self, engine)
         return section
 
     def served(self) -> list[ServedModelSettings]:

@@ -59,6 +59,12 @@ class WorkerSettings(Section):
     )
 
 
+class ServerSettings(Section):
+    server_url: ApiRoot = Field(default="", description="An external server, in place of vLLM.")
+    api_key: str = Field(default="", description="That server's key.", repr=False)
+    server_args: Words = Field(default="", description="More arguments for its vLLM.")
+
+
 class DetectSettings(WorkerSettings):
     editable = "mode conf"
     coderai = "CODERAI_OCR_DETECT", "mode model_path conf"
@@ -80,7 +86,7 @@ class DetectSettings(WorkerSettings):
     vram_gb: Vram = 0.7
 
 
-class VllmSettings(Section):
+class VllmSettings(ServerSettings):
     coderai = "CODERAI_VLLM", "venv"
 
     model: str = Field(
@@ -89,15 +95,10 @@ class VllmSettings(Section):
     served_name: str = Field(
         default="", description="The name that clients ask for; by default `model`."
     )
-    server_url: ApiRoot = Field(
-        default="", description="An external server that serves it instead."
-    )
-    api_key: str = Field(default="", description="That server's key.", repr=False)
     gpu_share: Share = 0.85
     max_model_len: int = Field(
         default=0, ge=0, description="Its context in tokens; 0 is the model's own."
     )
-    server_args: Words = Field(default="", description="More arguments for its vLLM.")
     preload: bool = Field(default=False, description="Start it at boot, not at the first request.")
     venv: Path | None = Field(default=None, description="The venv that holds vLLM.")
     auto_build: AutoBuild = ships_lock("vllm")

@@ -9,13 +9,12 @@ from pydantic import Field
 
 from podbake.runtime.errors import BadRequest
 from podbake.runtime.settings.sections import (
-    ApiRoot,
     AutoBuild,
     Device,
     Section,
+    ServerSettings,
     Share,
     Vram,
-    Words,
     WorkerSettings,
 )
 
@@ -77,16 +76,11 @@ class VenvEngineSettings(EngineSettings, WorkerSettings):
     vram_gb: Vram = 0
 
 
-class ServedModelSettings(EngineSettings):
+class ServedModelSettings(EngineSettings, ServerSettings):
     editable = "enabled gpu_share lanes page_timeout_s dpi max_tokens max_continuations"
 
     model: ModelName
-    server_url: ApiRoot = Field(
-        default="", description="An external server, in place of a managed vLLM."
-    )
-    api_key: str = Field(default="", description="That server's key.", repr=False)
     gpu_share: Share = 0.6
-    server_args: Words = Field(default="", description="More arguments for its vLLM.")
     lanes: int = Field(default=32, ge=1, le=512, description="Pages that its server reads at once.")
     page_timeout_s: float = Field(default=900, gt=0, description="The deadline for one page.")
     dpi: Dpi = 144

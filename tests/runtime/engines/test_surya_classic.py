@@ -5,7 +5,7 @@ from podbake.runtime.engines.base import PageOptions
 from podbake.runtime.errors import BadRequest, Unavailable
 from tests.support.classic_surya import classic_venv
 
-pytestmark = [pytest.mark.anyio, pytest.mark.slow]
+pytestmark = [pytest.mark.anyio, pytest.mark.slow, pytest.mark.usefixtures("offline_hub")]
 BITMAP = Image.new("L", (400, 100), 200)
 
 

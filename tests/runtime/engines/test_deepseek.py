@@ -8,7 +8,7 @@ from podbake.runtime.errors import PageFailed, Unavailable
 from tests.support.engines import TRUTH, clean_page, first_lines
 from tests.support.model_server import COMMAND, DEEPSEEK, ModelServer
 
-pytestmark = [pytest.mark.anyio, pytest.mark.slow]
+pytestmark = [pytest.mark.anyio, pytest.mark.slow, pytest.mark.usefixtures("offline_hub")]
 TOP = TRUTH.split("\n")[:2]
 
 

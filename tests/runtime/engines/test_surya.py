@@ -16,10 +16,10 @@ from podbake.runtime.processes import group_members
 from podbake.runtime.settings import Settings
 from podbake.runtime.settings.sections import GpuSettings
 from tests.support.cards import SimulatedCard
-from tests.support.engines import TRUTH, alive, clean_page, first_lines, lay_out, until
+from tests.support.engines import TRUTH, alive, clean_page, first_lines, lay_out, skip_ahead, until
 from tests.support.model_server import COMMAND, LOGPROB, ModelServer, write_tokenizer
 
-pytestmark = [pytest.mark.anyio, pytest.mark.slow]
+pytestmark = [pytest.mark.anyio, pytest.mark.slow, pytest.mark.usefixtures("offline_hub")]
 TOP = "\n".join(TRUTH.split("\n")[:2])
 
 
@@ -61,7 +61,7 @@ async def test_it_reads_the_italian_page(server, read):
     assert page.text == TRUTH
     assert page.lines[0].bbox == pytest.approx((200, 250, 768, 280), abs=5)
     assert page.lines[0].conf == round(math.exp(LOGPROB), 4)
-    assert server.tasks == ["page"] and "warnings" not in page.meta
+    assert server.tasks == ["page"] and not page.warnings
 
 
 async def test_blocks_keep_their_order_labels_and_tables(server, read):
@@ -84,7 +84,7 @@ async def test_blocks_keep_their_order_labels_and_tables(server, read):
         "Figure",
     ]
     assert [(each.bbox, each.html) for each in page.tables] == [((0, 0, 825, 100), table)]
-    assert page.meta["dropped_blocks"] == 1 and "dropped" in page.meta["warnings"][0]
+    assert page.meta["dropped_blocks"] == 1 and "dropped" in page.warnings[0]
 
 
 async def test_a_cut_reply_is_resumed(server, read):
@@ -97,7 +97,7 @@ async def test_a_cut_reply_is_resumed(server, read):
 async def test_a_reply_still_cut_at_the_bound_is_flagged(server, read):
     page = await read(clean_page(), max_tokens=200, max_continuations=1)
     assert TRUTH.startswith(page.text) and 50 < len(page.text) < len(TRUTH)
-    assert page.meta["truncated"] and "cut off" in page.meta["warnings"][0]
+    assert page.meta["truncated"] and "cut off" in page.warnings[0]
     assert len(server.requests) == 2
 
 
@@ -139,7 +139,7 @@ async def test_a_bad_reply_is_retried_then_read_by_blocks(server, read, mode, ta
     page = await read()
     assert (page.text, server.tasks) == (TOP, tasks)
     assert page.meta.get("read_by_blocks", False) == ("layout" in tasks)
-    assert "warnings" not in page.meta
+    assert not page.warnings
 
 
 async def test_a_repair_reads_by_blocks(server, read):
@@ -211,10 +211,13 @@ async def test_a_worker_killed_in_mid_request_is_replaced(shared, server, read):
 async def test_a_page_has_a_deadline_and_a_dead_external_server_is_named(hub, engine_venv):
     with ModelServer(mode="hang") as server:
         surya = {"accept_license": True, "venv": engine_venv("surya"), "server_url": server.url}
-        engine = hub(surya=surya | {"page_timeout_s": 0.5}).get("surya")
-        with pytest.raises(PageFailed, match=r"within 0\.5 s"):
-            await engine.read(first_lines(), 0, PageOptions())
-        await until(lambda: server.requests and not server.running)
+        engine = hub(surya=surya | {"page_timeout_s": 5000}).get("surya")
+        page = asyncio.create_task(engine.read(first_lines(), 0, PageOptions()))
+        await until(lambda: server.running, seconds=300)
+        skip_ahead(5000)
+        with pytest.raises(PageFailed, match="within 5000 s"):
+            await page
+        await until(lambda: not server.running)
     with pytest.raises(Unavailable, match="cannot be reached"):
         await engine.read(first_lines(), 0, PageOptions())
 

@@ -15,7 +15,9 @@ from podbake.runtime.settings.sections import GpuSettings
 from podbake.runtime.venvs import on_gpu
 from tests.support import CASES
 from tests.support.engines import lay_out, until
+from tests.support.hubs import anyio_backend, hub, no_process_left, settings
 
+__all__ = ["anyio_backend", "hub", "no_process_left", "settings"]
 pytestmark = pytest.mark.anyio
 
 WHEEL = CASES / "wheels/exec_bit/case_exec-1.0-py3-none-any.whl"

@@ -40,7 +40,7 @@ def test_boxes_are_upright_and_on_the_page():
 def test_a_loop_is_cut_and_flagged_and_what_follows_it_is_kept():
     page = page_of(output("loop").rstrip() + "<p>Segue</p>", "Fine")
     assert page.text == "TRIBUNALE DI BORGOFINTO\nai sensi di legge\nSegue\nFine"
-    assert page.meta["repeat_detected"] and "repeated itself" in page.meta["warnings"][0]
+    assert page.meta["repeat_detected"] and "repeated itself" in page.warnings[0]
 
 
 def test_blocks_repeated_until_the_cap_are_cut():
@@ -54,7 +54,7 @@ def test_honest_repeats_and_finished_tables_are_kept_whole():
     page = page_of(output("honest_repeats"), table)
     assert page.text == output("honest_repeats").strip() + "\n0,00\tpagata" * 30
     assert [each.html for each in page.tables] == [table]
-    assert "warnings" not in page.meta
+    assert not page.warnings
 
 
 def test_lost_accents_are_counted():
