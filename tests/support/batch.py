@@ -122,7 +122,7 @@ class Batch:
         self.env["PYTHONPATH"] = str(self.cwd)
 
     def hold_after(self, pages, module=WORKER):
-        """No worker starts more pages than this, however fast. It finishes all but the last few."""
+        """No worker starts more pages than this, however fast. It finishes all but a few."""
         write_atomic(self.cwd / "allowed", str(pages))
         write_atomic(self.cwd / "sitecustomize.py", _HOLD)
         self.env |= {"PYTHONPATH": str(self.cwd), "HELD_MODULE": module}

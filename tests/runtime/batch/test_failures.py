@@ -6,21 +6,25 @@ import signal
 import subprocess
 import time
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.support.batch import Batch, finish, wait_for, write_corpus, write_scan
+from tests.support.batch import WORKER, Batch, finish, wait_for, write_corpus, write_scan
 
 pytestmark = pytest.mark.slow
-WORKER = "podbake.runtime.batch.worker"
 
 
 def kill(processes):
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()
+
+
+def has_reached(batch, driver, goal):
+    return batch.pages_read() >= goal or batch.is_held() or driver.poll() is not None
 
 
 def test_killing_workers_and_the_driver_again_and_again_changes_nothing(batch, tmp_path):
@@ -33,6 +37,7 @@ def test_killing_workers_and_the_driver_again_and_again_changes_nothing(batch, t
 
     chance, drivers_killed, others_killed = random.Random(5), 0, 0
     options = ("--workers", 2, "--attempts", 100, "--respawns", 100)
+    batch.hold_after(8)  # so the run cannot end without many deaths
     while True:
         driver = batch.start(*options)
         while driver.poll() is None:
@@ -41,7 +46,7 @@ def test_killing_workers_and_the_driver_again_and_again_changes_nothing(batch, t
                 time.sleep(chance.uniform(0, 1))
             else:
                 goal = batch.pages_read() + chance.randint(1, 6)
-                wait_for(lambda: batch.pages_read() >= goal or driver.poll() is not None)  # noqa: B023
+                wait_for(partial(has_reached, batch, driver, goal))
             victim = chance.choice(
                 ["driver", "driver", WORKER, WORKER, "tesseract", "pages.worker"]
             )
@@ -95,6 +100,7 @@ def test_a_frozen_worker_is_replaced_and_its_processes_ended(batch):
     driver = batch.start("--workers", 1, "--stale-after", 3)
     wait_for((batch.cwd / "frozen").exists)
     assert batch.processes("tesseract")
+    driver.send_signal(signal.SIGCONT)
 
     result = finish(driver)
 
@@ -118,10 +124,12 @@ def test_a_full_disk_stops_the_run_and_it_resumes(batch):
             *(*inside, "env", "-C", batch.cwd),
             *Batch.command(batch, batch.source, mounted, *options),
         ]
-        driver = batch.start("--workers", 1)
+        batch.hold_after(10)
+        driver = batch.start("--workers", 1, "--attempts", 1)  # so, one range at a time
         wait_for(lambda: batch.markdown() or driver.poll() is not None)
         with pytest.raises(OSError, match="No space left"):
             filler.write_bytes(bytes(32 << 20))
+        batch.release()
 
         for result in (finish(driver), batch.run()):
             assert result.returncode == 1
@@ -137,11 +145,14 @@ def test_a_full_disk_stops_the_run_and_it_resumes(batch):
 
 def test_a_run_in_progress_reports_refuses_another_and_stops_cleanly(batch):
     corpus = write_corpus(batch.source, [30, 30])
+    batch.hold_after(8)
     driver = batch.start("--workers", 1, "--attempts", 1)
     batch.wait_for_pages(driver, 3)
+    wait_for(batch.is_held)
     (worker,) = batch.processes(WORKER)
-    worker.suspend()
     wait_for((batch.output / "sidecars/ocr_progress/doc00.partial.md").exists)
+    reported = "SELECT value ->> '$.pace.done' FROM facts WHERE name = 'live'"
+    wait_for(lambda: batch.query(reported) == [(batch.pages_read(),)])
 
     status, second = json.loads(batch.status("--json").stdout), batch.run()
 
@@ -153,7 +164,7 @@ def test_a_run_in_progress_reports_refuses_another_and_stops_cleanly(batch):
     assert second.returncode == 2 and "another run is writing" in second.stderr
 
     driver.terminate()
-    worker.resume()
+    batch.release()
     stopped = finish(driver)
     assert stopped.returncode == 128 + signal.SIGTERM and "again to resume" in stopped.stderr
     assert not batch.processes()
@@ -167,12 +178,12 @@ def test_a_run_in_progress_reports_refuses_another_and_stops_cleanly(batch):
 
 def test_a_file_that_changes_while_it_is_read_is_never_mixed(batch):
     write_corpus(batch.source, [30])
+    batch.hold_after(6)
     driver = batch.start("--workers", 1)
     batch.wait_for_pages(driver, 1)
-    driver.send_signal(signal.SIGSTOP)
     write_scan(batch.source / ".new.pdf", ["north south"] * 30)
     (batch.source / ".new.pdf").replace(batch.source / "doc00.pdf")
-    driver.send_signal(signal.SIGCONT)
+    batch.release()
 
     assert "changed during the run" in finish(driver).stdout
     assert "north south" not in batch.pages()["doc00"]

@@ -10,6 +10,7 @@ pytestmark = pytest.mark.slow
 
 def test_two_nodes_that_share_no_files_and_one_is_stopped(batch):
     corpus = write_corpus(batch.source, [45, 2, 1, 30, 21])
+    batch.hold_after(10)
     served = {"PODBAKE_VLLM_COMMAND": " ".join(COMMAND)}
     # Ray takes a node's word for its GPUs, which is enough to schedule by them.
     nodes = two_nodes(batch.cwd, batch.source.parent, batch.env | served, "--num-gpus=1")
@@ -26,6 +27,7 @@ def test_two_nodes_that_share_no_files_and_one_is_stopped(batch):
 
         wait_for(both_at_work)
         stop_node(second_node)
+        batch.release()
         result = finish(driver)
 
         assert result.returncode == 0, result
