@@ -63,7 +63,7 @@ def hold(event, arguments):
             time.sleep(0.02)
         marker.unlink(missing_ok=True)
 
-if os.environ["HELD_MODULE"] in sys.orig_argv:
+if os.environ.get("HELD_MODULE") in sys.orig_argv:
     sys.addaudithook(hold)
 """
 WORKER = "podbake.runtime.batch.worker"
