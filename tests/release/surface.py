@@ -144,13 +144,18 @@ def broken_calls(old, new):
 
 def broken_names(lines):
     """Each line of names.txt that no longer holds, with the reason."""
-    module = ""
+    module, listing = "", set()  # the modules that were released with `__all__`
     for line in lines:
         kind, name, rest = re.fullmatch(r" ?(\w+) ([\w.]+) ?(.*)", line).groups()
         if kind in ("module", "script"):
             module, name = name, ""
+        if kind == "export":
+            listing.add(module)
         try:
             faults = list(_faults(kind, module, name, rest))
+            starred = kind == "export" or (module not in listing and name.isidentifier())
+            if starred and name not in getattr(import_module(module), "__all__", [name]):
+                faults.append("`import *` no longer gives it")
         except (ImportError, AttributeError) as error:
             faults = [str(error)]
         yield from (f"{module} {name}".strip() + f": {fault}" for fault in faults)
@@ -168,8 +173,6 @@ def _faults(kind, module, name, rest):
         if kind == "value" and inspect.isclass(value) and _is_field(value, part):
             return
         value = getattr(value, part)
-    if kind == "export" and name not in import_module(module).__all__:
-        yield "is not in __all__"
     if kind == "base" and not issubclass(value, resolve_name(rest)):
         yield f"is no longer a {rest}"
     if kind in ("def", "async", "class"):

@@ -1,7 +1,6 @@
 """Asking a pod whether it is ready, and whether it runs the fleet's image."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 
 import httpx
@@ -13,7 +12,6 @@ from podbake.fleet.store import Store
 from podbake.fleet.transitions import Health
 from podbake.runtime.client import PodClient
 
-_PROBE_TIMEOUT_SECONDS = 10
 _DIFFERENCES_SHOWN = 20
 
 
@@ -61,32 +59,16 @@ class HttpProbe:
     http: httpx.AsyncClient
 
     async def __call__(self, pod: Pod, verify: bool) -> Health:
-        try:
-            reply = await self.http.get(f"{pod.url}/readyz", timeout=_PROBE_TIMEOUT_SECONDS)
-        except httpx.HTTPError as error:
-            return Health(f"no answer ({type(error).__name__})")
-        if not reply.is_success:
-            return Health(await self._why_not_ready(pod, reply))
-        if not verify:
-            return Health()
         client = PodClient(pod.url, self.store.declared().token, http=self.http)
+        try:
+            why = await client.why_not_ready()
+        except (PodbakeError, httpx.HTTPError) as error:
+            return Health(f"no answer ({type(error.__cause__ or error).__name__})")
+        if why or not verify:
+            return Health(why[:500])
         try:
             manifest = await client.manifest()
         except (PodbakeError, httpx.HTTPError) as error:
             return Health(f"its manifest cannot be read: {error}")
         differences = pin_differences(self.store.manifest(), manifest)
         return Health(differences=differences, mode=mode_of(manifest) if manifest else None)
-
-    async def _why_not_ready(self, pod: Pod, reply: httpx.Response) -> str:
-        why = f"/readyz answers {reply.status_code}"
-        with suppress(ValueError, KeyError, TypeError, httpx.HTTPError):
-            why = str(reply.json()["state"])
-            if why == "unavailable":
-                # The cause is behind the token, in the boot log.
-                headers = {"Authorization": f"Bearer {self.store.declared().token}"}
-                log = await self.http.get(
-                    f"{pod.url}/boot", headers=headers, timeout=_PROBE_TIMEOUT_SECONDS
-                )
-                causes = (line.partition("not ready: ")[2] for line in log.json()["phases"])
-                why = next(filter(None, causes), why)
-        return why[:500]

@@ -11,12 +11,13 @@ from podbake.core.progress import SILENT, Advance, Progress
 from podbake.images.image import INDEX_TYPE, MANIFEST_TYPE, Image, Layer, digest_of
 from podbake.images.registry.blobs import Blob, Outcome, in_parallel, send_blob
 from podbake.images.registry.reference import Reference, parse_reference
-from podbake.images.registry.repository import MANIFEST_LIMIT, BlobInfoCache, Repository
-from podbake.images.registry.transport import Interrupted, RegistryError, retrying
+from podbake.images.registry.repository import BlobInfoCache, Repository
+from podbake.images.registry.transport import Interrupted, RegistryError
 
 SBOM_TYPE = "application/vnd.cyclonedx+json"
 _EMPTY_TYPE = "application/vnd.oci.empty.v1+json"
 _EMPTY = b"{}"
+_NO_REFERRERS_API = (400, 403, 404, 405, 406)
 _MISSING_BLOB = {"BLOB_UNKNOWN", "MANIFEST_BLOB_UNKNOWN"}
 
 
@@ -169,7 +170,8 @@ def attach_sbom(repository: Repository, image: Image, sbom: bytes) -> int:
     entry = {**_descriptor(MANIFEST_TYPE, manifest), "artifactType": SBOM_TYPE}
     # A registry without the referrers API keeps the list under a tag named after the digest.
     tag = image.digest.replace(":", "-")
-    from_api = retrying(lambda: _ask_api(repository, image.digest))
+    answer, body = repository.ask("GET", f"referrers/{image.digest}", (200, *_NO_REFERRERS_API))
+    from_api = body if answer.headers.get_content_type() == INDEX_TYPE else None
     referrers = _entries(from_api or repository.get_manifest(tag), repository)
     if any(referrer.get("digest") == entry["digest"] for referrer in referrers):
         return 0
@@ -181,14 +183,6 @@ def attach_sbom(repository: Repository, image: Image, sbom: bytes) -> int:
     index = _encode({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": [*referrers, entry]})
     repository.put_manifest(tag, index, INDEX_TYPE)
     return sent + len(manifest) + len(index)
-
-
-def _ask_api(repository: Repository, digest: str) -> bytes | None:
-    url = repository.url(f"referrers/{digest}")
-    with repository.request("GET", url, (200, 400, 403, 404, 405, 406)) as response:
-        if response.status == 200 and response.headers.get_content_type() == INDEX_TYPE:
-            return response.read_all(MANIFEST_LIMIT)
-    return None
 
 
 def _entries(index: bytes | None, repository: Repository) -> list[dict[str, Any]]:

@@ -110,44 +110,44 @@ class Repository:
             codes=codes,
         )
 
-    def get_manifest(self, version: str) -> bytes | None:
-        """The verified manifest or index under a tag or a digest; None if there is none."""
+    def ask(
+        self,
+        method: str,
+        path: str,
+        expect: Container[int],
+        headers: Mapping[str, str] | None = None,
+        content: bytes = b"",
+    ) -> tuple[Response, bytes]:
+        """A small request, retried. Gives the closed answer, and its body if its status is 200."""
 
-        def attempt() -> bytes | None:
-            url = self.url(f"manifests/{version}")
-            with self.request("GET", url, (200, 404), {"Accept": _ACCEPT}) as response:
-                if response.status == 404:
-                    return None
-                content = response.read_all(MANIFEST_LIMIT)
-            stated = version if ":" in version else response.headers["Docker-Content-Digest"]
-            # The digest of a signed schema 1 manifest is not that of its bytes.
-            signed = ":" not in version and "+prettyjws" in response.headers.get_content_type()
-            if stated and stated.startswith("sha256:") and not signed:
-                self.require_digest("a manifest", stated, digest_of(content))
-            return content
+        def attempt() -> tuple[Response, bytes]:
+            with self.request(method, self.url(path), expect, headers, lambda: [content]) as answer:
+                return answer, answer.read_all(MANIFEST_LIMIT) if answer.status == 200 else b""
 
         return retrying(attempt)
 
+    def get_manifest(self, version: str) -> bytes | None:
+        """The verified manifest or index under a tag or a digest; None if there is none."""
+        response, content = self.ask("GET", f"manifests/{version}", (200, 404), {"Accept": _ACCEPT})
+        if response.status == 404:
+            return None
+        stated = version if ":" in version else response.headers["Docker-Content-Digest"]
+        # The digest of a signed schema 1 manifest is not that of its bytes.
+        signed = ":" not in version and "+prettyjws" in response.headers.get_content_type()
+        if stated and stated.startswith("sha256:") and not signed:
+            self.require_digest("a manifest", stated, digest_of(content))
+        return content
+
     def put_manifest(self, version: str, content: bytes, media_type: str) -> Response:
         """Gives the closed answer, for its headers."""
-
-        def attempt() -> Response:
-            url = self.url(f"manifests/{version}")
-            headers = {"Content-Type": media_type, "Content-Length": str(len(content))}
-            with self.request("PUT", url, (200, 201, 202), headers, lambda: [content]) as response:
-                return response
-
-        response = retrying(attempt)
+        headers = {"Content-Type": media_type, "Content-Length": str(len(content))}
+        response, _ = self.ask("PUT", f"manifests/{version}", (200, 201, 202), headers, content)
         if (stored := response.headers.get("Docker-Content-Digest", "")).startswith("sha256:"):
             self.require_digest("the manifest that it stored", digest_of(content), stored)
         return response
 
     def has_blob(self, digest: str) -> bool:
-        def attempt() -> bool:
-            with self.request("HEAD", self.url(f"blobs/{digest}"), (200, 404)) as response:
-                return response.status == 200
-
-        return retrying(attempt)
+        return self.ask("HEAD", f"blobs/{digest}", (200, 404))[0].status == 200
 
     def require_digest(self, what: str, expected: str, actual: str) -> None:
         if actual != expected:
