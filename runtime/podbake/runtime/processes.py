@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -49,34 +50,31 @@ class _Output(asyncio.Protocol):
         self.finished.set()
 
 
+@dataclass(eq=False)
 class Child:
     """A process that leads its own group. Always `end()` it, even when it has exited."""
 
-    def __init__(
-        self,
-        process: asyncio.subprocess.Process,
-        tether: asyncio.subprocess.Process,
-        pipe: asyncio.BaseTransport,
-        output: _Output,
-    ) -> None:
-        self.pid = process.pid
-        self._process = process
-        self._tether = tether
-        self._pipe = pipe
-        self._output = output
-        self._ending: asyncio.Task[None] | None = None
+    process: asyncio.subprocess.Process
+    tether: asyncio.subprocess.Process
+    pipe: asyncio.BaseTransport
+    output: _Output
+    _ending: asyncio.Task[None] | None = field(default=None, init=False)
+
+    @property
+    def pid(self) -> int:
+        return self.process.pid
 
     @property
     def returncode(self) -> int | None:
-        return self._process.returncode
+        return self.process.returncode
 
     async def wait(self) -> int:
         """The leader's exit status; the rest of its group may still run."""
-        return await self._process.wait()
+        return await self.process.wait()
 
     def log_tail(self, lines: int = 20) -> str:
         """The end of its stdout and stderr; complete once `end()` has returned."""
-        return "\n".join(list(self._output.lines)[-lines:])
+        return "\n".join(list(self.output.lines)[-lines:])
 
     async def end(self, grace: float = 5.0) -> None:
         """Return once the whole group is gone. Safe to repeat, and to cancel."""
@@ -86,13 +84,13 @@ class Child:
     async def _end(self, grace: float) -> None:
         try:
             await end_group(self.pid, grace)
-            await self._process.wait()
-            await self._tether.communicate(b"\n")
+            await self.process.wait()
+            await self.tether.communicate(b"\n")
             # A descendant that left the group can hold the pipe open for ever.
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._output.finished.wait(), 1)
+                await asyncio.wait_for(self.output.finished.wait(), 1)
         finally:
-            self._pipe.close()
+            self.pipe.close()
 
 
 async def start_child(

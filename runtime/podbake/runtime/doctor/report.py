@@ -116,12 +116,9 @@ def _cards(cards: Sequence[Card], own: Card | None, needed: bool) -> Iterator[Fi
         hidden = f"CUDA_VISIBLE_DEVICES={os.environ['CUDA_VISIBLE_DEVICES']} names no whole card"
         yield Finding("gpu", lacking(needed), hidden, "Unset it, or give a card's index or UUID.")
     elif not cards:
-        yield Finding(
-            "gpu",
-            lacking(needed),
-            f"no NVIDIA card ({nvml_problem() or 'NVML lists none'})",
-            "For a GPU, install NVIDIA's driver and start the container with `--gpus all`.",
-        )
+        absent = f"no NVIDIA card ({nvml_problem() or 'NVML lists none'})"
+        fix = "For a GPU, install NVIDIA's driver and start the container with `--gpus all`."
+        yield Finding("gpu", lacking(needed), absent, fix)
 
 
 def _system_library(kind: EngineKind, needed: bool) -> Finding:
@@ -166,12 +163,9 @@ def _driver(name: str, cuda: tuple[int, int], card: Card | None) -> Iterator[Fin
     if card is None or card.cuda is None:
         yield Finding(name, "note", f"{built}, which needs a card with {driver}")
     elif card.cuda[0] < cuda[0]:
-        yield Finding(
-            name,
-            "fault",
-            "{}, but driver {} runs only up to {}.{}".format(built, card.driver, *card.cuda),
-            f"Use a host with {driver}, or lock this venv to a CUDA {card.cuda[0]} build.",
-        )
+        runs = "driver {} runs only up to {}.{}".format(card.driver, *card.cuda)
+        fix = f"Use a host with {driver}, or lock this venv to a CUDA {card.cuda[0]} build."
+        yield Finding(name, "fault", f"{built}, but {runs}", fix)
     elif cuda[0] >= 13 and card.capability and card.capability < (7, 5):
         fix = "Use a Turing card or newer, or lock this venv to a CUDA 12 build."
         yield Finding(name, "fault", f"{built}, which no longer supports {card.name}", fix)
@@ -206,10 +200,8 @@ def _compiler(venv: Path) -> Finding:
         check = [*shlex.split(chosen), "-fsyntax-only", f"-I{headers}", "-x", "c", "-"]
         _run(check, "#include <Python.h>\n")
     except (OSError, subprocess.SubprocessError) as error:
-        complaints = [
-            line for line in str(getattr(error, "stderr", "")).split("\n") if "error" in line
-        ]
-        why = complaints[0] if complaints else error
+        said = str(getattr(error, "stderr", "")).split("\n")
+        why = next((line for line in said if "error" in line), str(error))
         return Finding("compiler", "fault", f"{chosen} cannot compile Triton's stub: {why}", fix)
     return Finding("compiler", "ok", f"{chosen} compiles against Python's headers")
 
@@ -261,12 +253,8 @@ def _hub_model(model: str, data: Path) -> Finding:
         return Finding("weights", "ok", f"{model}: in {snapshots.parent}")
     if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
         return Finding("weights", "fault", f"{model}: not here, and HF_HUB_OFFLINE is set", fix)
-    return Finding(
-        "weights",
-        "note",
-        f"{model}: will be downloaded at first use",
-        f"To avoid that, put its files in {folder}.",
-    )
+    fix = f"To avoid that, put its files in {folder}."
+    return Finding("weights", "note", f"{model}: will be downloaded at first use", fix)
 
 
 def _holds_model(folder: Path) -> bool:

@@ -4,10 +4,7 @@ from typing import Any
 
 from podbake.runtime.engines.base import PageOptions, WorkerSpec
 from podbake.runtime.engines.languages import tesseract_languages
-from podbake.runtime.engines.resident import (
-    VenvEngine,
-    cache_environment,
-)
+from podbake.runtime.engines.resident import VenvEngine, cache_environment
 
 
 class DoctrEngine(VenvEngine):

@@ -4,10 +4,7 @@ from typing import Any
 
 from podbake.runtime.engines.base import PageOptions, WorkerSpec
 from podbake.runtime.engines.languages import paddle_language
-from podbake.runtime.engines.resident import (
-    VenvEngine,
-    cache_environment,
-)
+from podbake.runtime.engines.resident import VenvEngine, cache_environment
 
 
 class PaddleEngine(VenvEngine):

@@ -55,14 +55,11 @@ def visible_cards(cards: Sequence[Card] | None = None) -> list[Card]:
         return list(cards)
     visible = []
     for name in map(str.strip, chosen.split(",")):
-        matches = [
-            card
-            for card in cards
-            if name == str(card.index) or (name.startswith("GPU-") and card.uuid.startswith(name))
-        ]
-        if not matches:
+        by_uuid = name.startswith("GPU-")
+        named = [c for c in cards if name == str(c.index) or (by_uuid and c.uuid.startswith(name))]
+        if not named:
             break  # as CUDA does: nothing after an invalid entry counts
-        visible.append(matches[0])
+        visible.append(named[0])
     return visible
 
 

@@ -67,7 +67,8 @@ class Governor:
         if not tenant.vram or not self.settings.enabled or self.card() is None:
             yield
             return
-        await self._cool_down()
+        while self._too_hot():
+            await asyncio.sleep(self.settings.poll_s)
         while not tenant.resident or tenant.leaving:
             await self._await_admission(tenant)
         tenant.pages += 1
@@ -87,17 +88,9 @@ class Governor:
 
     def status(self) -> dict[str, Any]:
         card = self.card()
-        tenants = [
-            {
-                "name": tenant.name,
-                "vram": tenant.vram,
-                "resident": tenant.resident,
-                "pages": tenant.pages,
-                "evictions": tenant.evictions,
-            }
-            for tenant in self._tenants
-            if tenant.vram and card
-        ]
+        shown = ("name", "vram", "resident", "pages", "evictions")
+        on_card = [tenant for tenant in self._tenants if tenant.vram and card]
+        tenants = [{key: getattr(tenant, key) for key in shown} for tenant in on_card]
         return {"card": card and asdict(card), "hot": self._too_hot(), "tenants": tenants}
 
     async def _await_admission(self, tenant: Tenant) -> None:
@@ -188,7 +181,3 @@ class Governor:
             self._hot = True
             _log.warning("%s is at %d C: pages wait until it cools", card.name, card.temperature_c)
         return self._hot
-
-    async def _cool_down(self) -> None:
-        while self._too_hot():
-            await asyncio.sleep(self.settings.poll_s)

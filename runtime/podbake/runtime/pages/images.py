@@ -98,12 +98,10 @@ class ImageFile:
         return 1 if self._image.format == "MPO" else getattr(self._image, "n_frames", 1)
 
     def _is_page(self, frame: int) -> bool:
-        if self._image.format != "TIFF":
-            self._check_size()
-            return True
-        self._image.seek(frame)
+        if is_tiff := self._image.format == "TIFF":
+            self._image.seek(frame)
         self._check_size()
-        return not self._image.getexif().get(_SUBFILE_TYPE, 0) & _REDUCED_COPY
+        return not (is_tiff and self._image.getexif().get(_SUBFILE_TYPE, 0) & _REDUCED_COPY)
 
     def _check_size(self) -> None:
         width, height = self._image.size

@@ -47,12 +47,6 @@ class Launch:
     timeout_s: float
 
 
-@dataclass(frozen=True)
-class _Running:
-    child: Child
-    endpoint: Endpoint
-
-
 class ManagedServer:
     def __init__(self, spec: ModelSpec, launch: Launch, governor: Governor) -> None:
         self.spec = spec
@@ -62,7 +56,7 @@ class ManagedServer:
         vram = round(spec.gpu_share * card.total) if card else 0
         self._tenant = governor.register(f"vllm:{spec.name}", vram, self.stop)
         self._life: asyncio.Task[None] | None = None
-        self._ready: asyncio.Future[_Running] | None = None
+        self._ready: asyncio.Future[tuple[Child, Endpoint]] | None = None
         self._child: Child | None = None
         self._state = "stopped"
         self._error: str | None = None
@@ -95,11 +89,11 @@ class ManagedServer:
             if self._state != "ready":
                 self._check()
             async with self._governor.hold(self._tenant):
-                running = await self._running()
+                child, endpoint = await self._running()
                 try:
-                    yield running.endpoint
+                    yield endpoint
                 except Exception as error:
-                    await self._blame(running, error)
+                    await self._blame(child, endpoint, error)
                     raise
         finally:
             self._users -= 1
@@ -127,7 +121,7 @@ class ManagedServer:
             raise Unavailable(f"No weights at {folder}", "Mount the model's files there.")
         return venv
 
-    async def _running(self) -> _Running:
+    async def _running(self) -> tuple[Child, Endpoint]:
         while self._life and self._has_ended():
             await asyncio.wait([self._life])
         if self._closed:
@@ -143,15 +137,15 @@ class ManagedServer:
         exited = self._child is not None and self._child.returncode is not None
         return self._state != "starting" and (exited or self._state != "ready")
 
-    async def _live(self, ready: asyncio.Future[_Running]) -> None:
+    async def _live(self, ready: asyncio.Future[tuple[Child, Endpoint]]) -> None:
         try:
             child, endpoint = await self._spawn(self._check())
             self._child = child
             try:
-                running = _Running(child, await self._await_models(child, endpoint))
+                endpoint = await self._await_models(child, endpoint)
                 self._state, self._error = "ready", None
                 _log.info("%s is served at %s", self.spec.name, endpoint.url)
-                ready.set_result(running)
+                ready.set_result((child, endpoint))
                 await child.wait()
                 self._error = self._last_words(child, describe_exit(child.returncode))
                 _log.error("%s", self._error)
@@ -228,10 +222,9 @@ class ManagedServer:
         log = "\n".join([*causes, *lines[-20:]]) or "(nothing)"
         return f"The server of {self.spec.name} {fate}. Its last lines:\n{log}"
 
-    async def _blame(self, running: _Running, error: Exception) -> None:
+    async def _blame(self, child: Child, endpoint: Endpoint, error: Exception) -> None:
         """Raise ServerDied if the server is what failed; its exit may be noticed a little later."""
-        child = running.child
-        if child.returncode is None and not await _is_dead(running.endpoint):
+        if child.returncode is None and not await _is_dead(endpoint):
             return
         if self._child is child and self._state == "ready":
             self._state = "stopping"

@@ -136,12 +136,9 @@ def _with_engine_names(settings: Settings, sources: Mapping[str, Given]) -> Sett
         except BadRequest as error:
             raise InputError(f"{sources[key].origin}: {error.message}", error.hint) from error
 
-    named = {
-        "default_engine": own_name("default_engine", settings.default_engine),
-        "fallback_engines": tuple(
-            own_name("fallback_engines", n) for n in settings.fallback_engines
-        ),
-    }
+    default = own_name("default_engine", settings.default_engine)
+    fallbacks = tuple(own_name("fallback_engines", name) for name in settings.fallback_engines)
+    named = {"default_engine": default, "fallback_engines": fallbacks}
     return settings.model_copy(update={key: named[key] for key in named.keys() & sources.keys()})
 
 

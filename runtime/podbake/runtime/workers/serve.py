@@ -39,46 +39,41 @@ def _answer(channel: Channel, identifier: int, work: Callable[..., Json], *argum
     return not failure
 
 
-class _Worker:
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
-        self._model: Model
-        self._waiting: queue.SimpleQueue[int] = queue.SimpleQueue()
-        self._jobs: dict[int, Job] = {}
-
-    def load(self, module: str, config: Json) -> Json:
-        if module.endswith(".py"):
-            self._model = runpy.run_path(module)["load"](config)
-        else:
-            self._model = importlib.import_module(f"podbake.runtime.workers.{module}").load(config)
-        return dict(self._model.info)
-
-    def listen(self) -> NoReturn:
-        while True:
-            message, pixels = _receive(self._channel)
-            if "cancel" not in message:
-                width, height = message["size"]
-                job = Job(message["mode"], width, height, pixels, message["options"])
-                self._jobs[message["id"]] = job
-                self._waiting.put(message["id"])
-            elif abandoned := self._jobs.get(message["cancel"]):
-                abandoned.cancelled.set()
-
-    def work(self) -> NoReturn:
-        while True:
-            identifier = self._waiting.get()
-            _answer(self._channel, identifier, self._model.read, self._jobs[identifier])
-            del self._jobs[identifier]
-
-
 def serve(module: str, descriptor: int) -> None:
     faulthandler.enable()
     channel = Channel(descriptor)
+    waiting: queue.SimpleQueue[int] = queue.SimpleQueue()
+    jobs: dict[int, Job] = {}
+    model: Model
+
+    def load(config: Json) -> Json:
+        nonlocal model
+        if module.endswith(".py"):
+            model = runpy.run_path(module)["load"](config)
+        else:
+            model = importlib.import_module(f"podbake.runtime.workers.{module}").load(config)
+        return dict(model.info)
+
+    def listen() -> NoReturn:
+        while True:
+            message, pixels = _receive(channel)
+            if "cancel" not in message:
+                width, height = message["size"]
+                job = Job(message["mode"], width, height, pixels, message["options"])
+                jobs[message["id"]] = job
+                waiting.put(message["id"])
+            elif abandoned := jobs.get(message["cancel"]):
+                abandoned.cancelled.set()
+
+    def work() -> NoReturn:
+        while True:
+            identifier = waiting.get()
+            _answer(channel, identifier, model.read, jobs[identifier])
+            del jobs[identifier]
+
     first, _ = _receive(channel)
-    worker = _Worker(channel)
-    if not _answer(channel, first["id"], worker.load, module, first["config"]):
-        return
-    for target in (worker.listen, *[worker.work] * (first["lanes"] - 1)):
-        threading.Thread(target=target, daemon=True).start()
-    # Some libraries work only in the thread that loaded them.
-    worker.work()
+    if _answer(channel, first["id"], load, first["config"]):
+        for target in (listen, *[work] * (first["lanes"] - 1)):
+            threading.Thread(target=target, daemon=True).start()
+        # Some libraries work only in the thread that loaded them.
+        work()

@@ -220,5 +220,4 @@ class _PageReading:
         }
 
 
-def load(config: Json) -> _Surya:
-    return _Surya(config)
+load = _Surya

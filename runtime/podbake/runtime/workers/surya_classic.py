@@ -48,5 +48,4 @@ def _confidence(value: float | None) -> float | None:
     return None if value is None or math.isnan(value) else round(value, 4)
 
 
-def load(config: Json) -> _ClassicSurya:
-    return _ClassicSurya(config)
+load = _ClassicSurya

@@ -1,10 +1,6 @@
 from pydantic import Field
 
-from podbake.runtime.settings.engines import (
-    EngineKind,
-    ModelName,
-    ServedModelSettings,
-)
+from podbake.runtime.settings.engines import EngineKind, ModelName, ServedModelSettings
 
 # Those of vLLM's recipe for DeepSeek-OCR.
 _ARGUMENTS = (
