@@ -73,10 +73,8 @@ class Keeper:
             except ProviderError as error:
                 self.report(f"{name}: not terminated yet: {error.message}")
             return _TERMINATE_AGAIN_SECONDS
-        if pod.phase in (Phase.STOPPING, Phase.DRAINING):
-            return PROBE_SECONDS
-        if pod.phase is Phase.CREATING:
-            return PROBE_SECONDS  # until a listing finds it by name, or proves it absent
+        if pod.phase in (Phase.STOPPING, Phase.DRAINING, Phase.CREATING):
+            return PROBE_SECONDS  # a new one, until a listing finds it by name or proves it absent
         health = await self.probe(pod, pod.phase is not Phase.READY)
         if self._judged(pod, health) != pod:
             with self.store.transaction():

@@ -65,11 +65,7 @@ def up(
     image, manifest = provider.resolve(progress)
     with closing(Store(state_path(name))) as store:
         declare(store, name, spec, image, manifest, time.time())
-        if (
-            standing
-            and store.fleet().pods
-            and (spec.env != standing.env or spec.gpu != standing.gpu)
-        ):
+        if standing and store.fleet().pods and (spec.env, spec.gpu) != (standing.env, standing.gpu):
             progress.note("Pods that are already running keep the options that they started with.")
         asyncio.run(run(store, provider, settings_store, progress))
 

@@ -9,6 +9,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    StringConstraints,
     ValidationError,
     field_validator,
     model_validator,
@@ -39,7 +40,7 @@ class FleetSpec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     image: str = Field(min_length=1)
-    provider: str = "docker"
+    provider: Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)] = "docker"
     min_pods: int = Field(1, ge=0)
     max_pods: int | None = Field(None, ge=1)
     keep_warm: int = Field(0, ge=0)
@@ -58,11 +59,6 @@ class FleetSpec(BaseModel):
     def ceiling(self) -> int:
         """The most pods that may exist at once."""
         return self.max_pods or max(self.min_pods, self.keep_warm, 1)
-
-    @field_validator("provider")
-    @classmethod
-    def _any_case(cls, provider: str) -> str:
-        return provider.strip().lower()
 
     @field_validator("env")
     @classmethod

@@ -57,10 +57,8 @@ def reconcile(fleet: Fleet, listing: Iterable[Rented], began: float, now: float)
                 continue
             after = pod
             if pod.phase is not Phase.STOPPING:
-                fault = (
-                    "the provider no longer lists it" if pod.id else pod.fault or "never created"
-                )
-                after = replace(pod, fault=fault)
+                fault = "the provider no longer lists it" if pod.id else pod.fault
+                after = replace(pod, fault=fault or "never created")
             gone.append(after)
         else:
             after = _seen(pod, rented, now)
