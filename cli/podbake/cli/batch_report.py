@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from podbake.cli.console import print_table
 from podbake.core.text import counted
@@ -26,8 +27,7 @@ def describe_pace(pace: Pace) -> str:
 
 
 class _Lines(Watcher):
-    def __init__(self) -> None:
-        self._due = 0.0
+    _due = 0.0
 
     def pace(self, pace: Pace) -> None:
         if pace.per_second and time.monotonic() >= self._due:
@@ -55,14 +55,8 @@ class _Bar(Watcher):
         self._task = self.bar.add_task("starting", total=None, figures="")
 
     def pace(self, pace: Pace) -> None:
-        figures = describe_pace(pace)
-        self.bar.update(
-            self._task,
-            description=pace.stage,
-            completed=pace.done,
-            total=pace.total or None,
-            figures=figures,
-        )
+        self.bar.update(self._task, completed=pace.done, total=pace.total or None)
+        self.bar.update(self._task, description=pace.stage, figures=describe_pace(pace))
         with suppress(OSError):
             self.bar.refresh()
 
@@ -104,6 +98,12 @@ def print_outcome(status: Status, output: Path) -> None:
         )
 
 
+def _worker_row(worker: dict[str, Any]) -> list[str]:
+    where, heard = worker.get("pod") or worker.get("hostname", "-"), worker["last_heartbeat"] or "-"
+    counts = str(worker["pages_read"]), str(worker["deaths"])
+    return [worker["worker_id"], worker["status"], where, heard, *counts]
+
+
 def print_status(status: Status, output: Path) -> None:
     if status.running:
         pace = status.pace
@@ -121,17 +121,7 @@ def print_status(status: Status, output: Path) -> None:
     print()
     print_table(["queue", *STATES], rows, right=len(STATES))
     if status.workers:
-        rows = [
-            [
-                *(worker["worker_id"], worker["status"]),
-                *(
-                    worker.get("pod") or worker.get("hostname", "-"),
-                    worker["last_heartbeat"] or "-",
-                ),
-                *(str(worker["pages_read"]), str(worker["deaths"])),
-            ]
-            for worker in status.workers
-        ]
+        rows = [_worker_row(worker) for worker in status.workers]
         print()
         print_table(["worker", "state", "where", "last heard", "pages", "deaths"], rows, right=2)
     print()

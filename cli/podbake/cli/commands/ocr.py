@@ -4,15 +4,18 @@ import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from podbake.cli.console import new_app, print_json
 from podbake.core.errors import InputError, PodbakeError
-
-if TYPE_CHECKING:
-    from podbake.runtime.results import Document
+from podbake.runtime.documents import read_source
+from podbake.runtime.errors import BadRequest
+from podbake.runtime.extraction import failure_of, schema_option
+from podbake.runtime.outcomes import checked_options
+from podbake.runtime.results import Document
+from podbake.runtime.settings import load_settings
 
 app = new_app()
 
@@ -39,12 +42,6 @@ def ocr(
 
     The exit status is 1 if a page could not be read, or the fields could not be extracted.
     """
-    from podbake.runtime.documents import read_source
-    from podbake.runtime.errors import BadRequest
-    from podbake.runtime.extraction import schema_option
-    from podbake.runtime.outcomes import checked_options
-    from podbake.runtime.settings import load_settings
-
     settings = load_settings()
     options = checked_options(engine=engine, lang=lang, dpi=dpi, detect=detect)
     schema = None if schema is None else schema_option(schema)
@@ -88,13 +85,13 @@ def _progress() -> Iterator[Callable[[int, int], None] | None]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-async def _until_terminated(reading: Awaitable["Document"]) -> "Document":
+async def _until_terminated(reading: Awaitable[Document]) -> Document:
     if task := asyncio.current_task():
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     return await reading
 
 
-def _print(document: "Document", as_json: bool) -> None:
+def _print(document: Document, as_json: bool) -> None:
     if as_json:
         print_json(document.model_dump(mode="json"))
     elif document.structured is not None:
@@ -105,15 +102,12 @@ def _print(document: "Document", as_json: bool) -> None:
     sys.stdout.flush()
 
 
-def _report(file: Path, document: "Document") -> None:
+def _report(file: Path, document: Document) -> None:
     for warning in document.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if document.unread_pages:
         lines = [f"  page {each.page + 1}: {each.why}" for each in document.unread_pages]
         count = f"{len(lines)} of {document.num_pages}"
         raise PodbakeError("\n".join([f"{file}: {count} pages were not read", *lines]))
-    if document.structured is not None:
-        from podbake.runtime.extraction import failure_of
-
-        if failure := failure_of(document.structured):
-            raise PodbakeError(f"{file}: {failure}")
+    if failure := failure_of(document.structured):
+        raise PodbakeError(f"{file}: {failure}")

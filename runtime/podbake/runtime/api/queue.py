@@ -1,11 +1,15 @@
-"""The count of work in hand, and the refusal of more than the limits allow."""
+"""The count of work in hand and of work done, and the refusal of more than the limits allow."""
 
 from dataclasses import dataclass
 
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
 from podbake.runtime.errors import Busy
+from podbake.runtime.outcomes import PageOutcome
 from podbake.runtime.settings import Settings
 
 RETRY_AFTER_S = 5
+_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 600)
 
 
 @dataclass(eq=False)
@@ -46,3 +50,32 @@ class PageQueue:
 
     def release(self, ticket: Ticket) -> None:
         self._tickets.discard(ticket)
+
+
+class Metrics:
+    """What /metrics reports."""
+
+    def __init__(self, queue: PageQueue) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        pages = Gauge("podbake_pages_queued", "Pages waiting or being read", registry=registry)
+        pages.set_function(lambda: queue.pages)
+        documents = Gauge("podbake_documents_queued", "Documents in hand", registry=registry)
+        documents.set_function(lambda: queue.documents)
+        self._pages = Counter("podbake_pages", "Pages finished", ["result"], registry=registry)
+        self._page_seconds = Histogram(
+            "podbake_page_seconds", "Time a page", ["stage"], registry=registry, buckets=_SECONDS
+        )
+        self._requests = Counter(
+            "podbake_requests", "Requests answered", ["route", "status"], registry=registry
+        )
+
+    def count_page(self, outcome: PageOutcome) -> None:
+        result = "blank" if outcome.blank else "unread" if outcome.unread else "read"
+        self._pages.labels(result).inc()
+        for stage, seconds in (("render", outcome.render_s), ("read", outcome.read_s)):
+            if seconds:
+                self._page_seconds.labels(stage).observe(seconds)
+
+    def count_request(self, route: str, status: int) -> None:
+        self._requests.labels(route, str(status)).inc()

@@ -6,14 +6,13 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from fastapi import Depends, Request
 from starlette.types import Receive
 
 from podbake.runtime.api.jobs import Jobs
-from podbake.runtime.api.metrics import Metrics
-from podbake.runtime.api.queue import PageQueue, Ticket
+from podbake.runtime.api.queue import Metrics, PageQueue, Ticket
 from podbake.runtime.api.shapes import OcrFields
 from podbake.runtime.engines.hub import Engines
 from podbake.runtime.errors import OcrError, TimedOut, TooLarge
@@ -46,17 +45,6 @@ class Order:
     schema: Schema | None
 
 
-@runtime_checkable
-class _ReadsHere(Protocol):
-    """A reader with a renderer and engines in this process, as a gateway's is not."""
-
-    rasteriser: Rasteriser
-
-    def reload(self, settings: Settings) -> None: ...
-
-    def engine(self, options: ReadOptions) -> object: ...
-
-
 class Service:
     def __init__(self, store: SettingsStore, reader: DocumentReader | None) -> None:
         self.store = store
@@ -65,7 +53,7 @@ class Service:
             self.engines = Engines(store.current)
             reader = Reader(store.current, self.engines)
         self.reader = reader
-        self._local = reader if isinstance(reader, _ReadsHere) else None
+        self._local = reader if isinstance(reader, Reader) else None  # a gateway's reads elsewhere
         # Previews of a job's pages are rendered here, even when another machine reads them.
         self.rasteriser = self._local.rasteriser if self._local else Rasteriser(store.current)
         self.queue, self.jobs = PageQueue(), Jobs(store)

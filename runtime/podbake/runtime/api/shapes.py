@@ -1,5 +1,6 @@
 """Requests and replies, beyond the document itself."""
 
+from dataclasses import fields
 from typing import Any, Literal
 
 from fastapi import UploadFile
@@ -26,15 +27,9 @@ class OcrFields(BaseModel):
     repair: bool = Field(False, description="Use the engine's plainer prompt, after garbage")
 
     def options(self) -> ReadOptions:
-        return checked_options(
-            engine=self.engine,
-            dpi=self.dpi,
-            detect=self.detect,
-            lang=self.lang,
-            max_tokens=self.max_tokens or None,
-            max_continuations=self.max_continuations,
-            repair=self.repair,
-        )
+        asked = {option.name: getattr(self, option.name) for option in fields(ReadOptions)}
+        asked["max_tokens"] = self.max_tokens or None
+        return checked_options(**asked)
 
 
 class OcrForm(OcrFields):

@@ -104,14 +104,12 @@ class Catalog:
             stem = known.stem if known else next(filter(self._free, stem_choices(found.name)))
             if known:
                 self._forget(known.id)
+            file = found.name, found.size, found.mtime_ns, self.root
             document = self._db.execute(
                 "INSERT INTO documents"
-                " (path, stem, folded_stem, size, mtime_ns, sha256, pages, seen, refusal, root,"
+                " (path, size, mtime_ns, root, stem, folded_stem, sha256, pages, seen, refusal,"
                 " state) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'settled') RETURNING id",
-                (
-                    *(found.name, stem, fold(stem), found.size, found.mtime_ns),
-                    *(sha256, pages, self._scan, refusal, self.root),
-                ),
+                (*file, stem, fold(stem), sha256, pages, self._scan, refusal),
             ).fetchone()[0]
             for span in page_ranges(pages):
                 self._queue.enqueue("main", document, span)
@@ -142,12 +140,9 @@ class Catalog:
         source = self.get(lease.document)
         if lease.queue == "extract":
             return Task(item=lease.item, document=_document(self.verdicts(source)))
-        return Task(
-            item=lease.item,
-            sha256=source.sha256 or "",
-            pages=list(lease.pages),
-            repair=lease.queue == "repair",
-        ).at(source.path)
+        pages, repair = list(lease.pages), lease.queue == "repair"
+        task = Task(item=lease.item, sha256=source.sha256 or "", pages=pages, repair=repair)
+        return task.at(source.path)
 
     def file_changed(self, lease: Lease) -> str | None:
         """Pages of two versions of a file must never meet in one text."""

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from podbake.core.errors import InputError
@@ -70,77 +71,68 @@ def require_documents(source: Path, folder: OutputFolder) -> None:
         raise InputError(f"{source}: holds no PDF or image", "Name a folder of PDFs and scans.")
 
 
+@dataclass(eq=False)
 class InputScan:
-    def __init__(
-        self,
-        source: Path,
-        folder: OutputFolder,
-        catalog: Catalog,
-        queue: WorkQueue,
-        rasteriser: Rasteriser,
-        note: Callable[[str], None],
-    ) -> None:
-        self._source = source
-        self._root = root_of(source)
-        self._folder = folder
-        self._catalog = catalog
-        self._queue = queue
-        self._rasteriser = rasteriser
-        self._note = note
+    source: Path
+    folder: OutputFolder
+    catalog: Catalog
+    queue: WorkQueue
+    rasteriser: Rasteriser
+    note: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        self._root = root_of(self.source)
 
     async def review_known(self, *, retry_failed: bool) -> None:
         """Before any work is handed out, so that none is of a file that has since changed."""
-        if self._catalog.is_empty():
+        if self.catalog.is_empty():
             return
-        for found in self._files():
-            if found.is_document and (known := self._catalog.named(found.name)):
+        for found in find_files(self.source, self.folder.parts):
+            if found.is_document and (known := self.catalog.named(found.name)):
                 await self._review(known, found, retry_failed)
             await asyncio.sleep(0)
-        for source in self._catalog.drop_vanished():
-            remove_outputs(self._folder, source)
-        if missing := self._catalog.mark_missing():
-            self._note(f"no longer in the input, but their outputs are kept: {missing} file(s)")
+        for source in self.catalog.drop_vanished():
+            remove_outputs(self.folder, source)
+        if missing := self.catalog.mark_missing():
+            self.note(f"no longer in the input, but their outputs are kept: {missing} file(s)")
 
     async def admit_new(self, on_found: Callable[[], None], on_queued: Callable[[], None]) -> None:
         skipped = 0
         names: list[str] = []
-        for found in self._files():
+        for found in find_files(self.source, self.folder.parts):
             if not found.is_document:
                 skipped += 1
                 names = [*names, printable_name(found.name)][:_NAMED]
-            elif self._catalog.named(found.name) is None:
+            elif self.catalog.named(found.name) is None:
                 on_found()
                 await self._admit(found, *await self._digest(found))
                 on_queued()
             await asyncio.sleep(0)
         if skipped:
             more = f" and {skipped - _NAMED} more" if skipped > _NAMED else ""
-            self._note(f"left out, as neither PDFs nor images: {', '.join(names)}{more}")
-
-    def _files(self) -> Iterator[Found]:
-        return find_files(self._source, self._folder.parts)
+            self.note(f"left out, as neither PDFs nor images: {', '.join(names)}{more}")
 
     async def _review(self, known: Source, found: Found, retry_failed: bool) -> None:
         untouched = (known.size, known.mtime_ns) == (found.size, found.mtime_ns)
-        untouched &= known.root == self._catalog.root and not known.missing
+        untouched &= known.root == self.catalog.root and not known.missing
         digest, error = known.sha256, None
         if not (untouched and digest):
             digest, error = await self._digest(found)
         if error and known.pages:
-            self._note(f"{printable_name(found.name)}: {error}; what was read from it is kept")
+            self.note(f"{printable_name(found.name)}: {error}; what was read from it is kept")
         elif digest and digest == known.sha256 and not (known.refusal and retry_failed):
-            outputs = self._folder.markdown(known.stem), self._folder.metrics(known.stem)
-            self._catalog.keep(known, found, rewrite=not all(map(Path.exists, outputs)))
+            outputs = self.folder.markdown(known.stem), self.folder.metrics(known.stem)
+            self.catalog.keep(known, found, rewrite=not all(map(Path.exists, outputs)))
             if not untouched and known.state != "done":
-                self._queue.reopen_failed(known.id)
-        elif known.root != self._catalog.root and known.pages:
+                self.queue.reopen_failed(known.id)
+        elif known.root != self.catalog.root and known.pages:
             raise InputError(
-                f"{self._folder.root}: holds the text of another {printable_name(found.name)},"
+                f"{self.folder.root}: holds the text of another {printable_name(found.name)},"
                 f" from {printable_name(known.root)}",
                 "Name another output folder for this input.",
             )
         else:
-            remove_outputs(self._folder, known)
+            remove_outputs(self.folder, known)
             await self._admit(found, digest, error)
 
     async def _digest(self, found: Found) -> tuple[str | None, str | None]:
@@ -160,12 +152,12 @@ class InputScan:
                 refusal = None if pages else "It has no pages"
             except BadRequest as error:
                 refusal = error.detail
-        self._catalog.admit(found, digest, pages, refusal)
+        self.catalog.admit(found, digest, pages, refusal)
 
     async def _count(self, path: Path) -> int:
         try:
-            return await self._rasteriser.count(path)
+            return await self.rasteriser.count(path)
         except BadRequest as error:
             if not isinstance(error.__cause__, PageFailed):
                 raise
-        return await self._rasteriser.count(path)  # the renderer died, perhaps not of this file
+        return await self.rasteriser.count(path)  # the renderer died, perhaps not of this file

@@ -7,16 +7,8 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
-from podbake.runtime.batch.messages import (
-    EVENT,
-    Emit,
-    Logged,
-    Lost,
-    Task,
-    WorkerConfig,
-    receive,
-    send,
-)
+from podbake.runtime.batch import messages
+from podbake.runtime.batch.messages import EVENT, Emit, Logged, Lost, Task, WorkerConfig
 from podbake.runtime.processes import child_environment, describe_exit, start_connected
 
 
@@ -31,13 +23,13 @@ async def run_local(
     )
 
     async def forward() -> None:
-        send(writer, config)
+        messages.send(writer, config)
         while True:
-            send(writer, await tasks.get())
+            messages.send(writer, await tasks.get())
 
     forwarding = asyncio.create_task(forward())
     try:
-        while not isinstance(event := EVENT.validate_json(await receive(reader)), Lost):
+        while not isinstance(event := EVENT.validate_json(await messages.receive(reader)), Lost):
             emit(event)
         return event
     except (asyncio.IncompleteReadError, ConnectionError):  # it died without a last word

@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -210,22 +210,16 @@ def _progress(verdicts: Sequence[Verdict], status: str) -> dict[str, Any]:
     }
 
 
+@dataclass(eq=False)
 class Publisher:
     """Writes the files of the documents that the workers advance and settle."""
 
-    def __init__(
-        self,
-        catalog: Catalog,
-        folder: OutputFolder,
-        recipe: ReadSettings,
-        note: Callable[[str], None],
-    ) -> None:
-        self.catalog = catalog
-        self._folder = folder
-        self._settings = recipe
-        self.note = note
-        self._advanced: set[int] = set()
-        self._wake_up = asyncio.Event()
+    catalog: Catalog
+    folder: OutputFolder
+    recipe: ReadSettings
+    note: Callable[[str], None]
+    _advanced: set[int] = field(default_factory=set, init=False)
+    _wake_up: asyncio.Event = field(default_factory=asyncio.Event, init=False)
 
     def page_read(self, lease: Lease) -> None:
         self._advanced.add(lease.document)
@@ -255,9 +249,7 @@ class Publisher:
     async def _publish(self, source: Source) -> None:
         verdicts = self.catalog.verdicts(source)
         fields, fields_error = self.catalog.extraction(source)
-        await asyncio.to_thread(
-            write_outputs, self._folder, source, verdicts, self._settings, fields
-        )
+        await asyncio.to_thread(write_outputs, self.folder, source, verdicts, self.recipe, fields)
         problems = (
             source.refusal,
             describe_failure(verdicts),
@@ -272,4 +264,4 @@ class Publisher:
         for source in map(self.catalog.get, advanced):
             if source.state == "open":
                 verdicts = self.catalog.verdicts(source)
-                await asyncio.to_thread(write_progress, self._folder, source, verdicts)
+                await asyncio.to_thread(write_progress, self.folder, source, verdicts)

@@ -88,11 +88,8 @@ def reading_workers(
     if options.pods:
         from podbake.runtime.batch.pods import run_on_pod
 
-        transports = (
-            partial(run_on_pod, url, settings.api_token, config, options.workers, rasteriser)
-            for url in options.pods
-        )
-        yield _named("worker", list(transports))
+        connection = settings.api_token, config, options.workers, rasteriser
+        yield _named("worker", [partial(run_on_pod, url, *connection) for url in options.pods])
     elif options.ray:
         try:
             from podbake.runtime.batch.cluster import joined, run_on_ray

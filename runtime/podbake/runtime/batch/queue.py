@@ -120,15 +120,13 @@ class WorkQueue:
     ) -> None:
         """Add an item within the caller's transaction."""
         stem = self._stem(document)
+        name, batch = f"{queue}:{key or span.start + 1}:{stem}", _describe(stem, span)
         self._db.execute(
             "INSERT INTO work_items"
             " (queue_name, queue_key, batch_json, pages, document_id, first_page, last_page)"
             " VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (queue_key) DO UPDATE SET"
             " status = 'pending', attempt_count = 0, pages = excluded.pages",
-            (
-                *(queue, f"{queue}:{key or span.start + 1}:{stem}", _describe(stem, span)),
-                *(pages or len(span), document, span.start, span.stop - 1),
-            ),
+            (queue, name, batch, pages or len(span), document, span.start, span.stop - 1),
         )
         self._db.execute("UPDATE documents SET state = 'open' WHERE id = ?", (document,))
 
@@ -155,7 +153,7 @@ class WorkQueue:
         alone = item is not None and (bool(item["alone"]) or self._attempts == 1)
         if item is None or (alone and busy):
             return None
-        span = _span(item)
+        document, span = item["document_id"], _span(item)
         with self._db:
             if queue == "main" and item["claims"] == 0 and len(span) > most_pages:
                 span = self._split(item, span, int(most_pages))
@@ -165,12 +163,8 @@ class WorkQueue:
                 " WHERE batch_id = ?",
                 (worker, time.time(), time.time(), item["batch_id"]),
             )
-        wanted = (
-            tuple(span) if queue == "extract" else self._wanted(queue, item["document_id"], span)
-        )
-        return Lease(
-            item["batch_id"], item["claims"] + 1, queue, item["document_id"], wanted, alone
-        )
+        wanted = tuple(span) if queue == "extract" else self._wanted(queue, document, span)
+        return Lease(item["batch_id"], item["claims"] + 1, queue, document, wanted, alone)
 
     def beat(self, worker: str) -> None:
         with self._db:
@@ -187,12 +181,10 @@ class WorkQueue:
         packed = zlib.compress(reading.model_dump_json().encode(), 1)
         with self._db:
             if lease.queue == "repair":
+                state = "flagged" if reading.outcome == "failed" else "read"
                 self._db.execute(
                     "UPDATE pages SET state = ?, repair = ? WHERE document_id = ? AND page = ?",
-                    (
-                        "flagged" if reading.outcome == "failed" else "read",
-                        *(packed, lease.document, reading.index),
-                    ),
+                    (state, packed, lease.document, reading.index),
                 )
             else:
                 state = "read" if reading.cutoff is None else "flagged"
@@ -226,7 +218,7 @@ class WorkQueue:
             return False
         with self._db:
             if died:
-                self._db.execute("UPDATE work_items SET alone = 1 WHERE batch_id = ?", (item[0],))
+                self._update(item, alone=True)
             return self._retry(item, error, final=final)
 
     def release(self) -> None:
@@ -272,15 +264,15 @@ class WorkQueue:
         query = "SELECT stem FROM documents WHERE id = ?"
         return str(self._db.execute(query, (document,)).fetchone()[0])
 
+    def _update(self, item: sqlite3.Row, **columns: object) -> None:
+        changes = ", ".join(f"{name} = ?" for name in columns)
+        query = f"UPDATE work_items SET {changes} WHERE batch_id = ?"
+        self._db.execute(query, (*columns.values(), item["batch_id"]))
+
     def _split(self, item: sqlite3.Row, span: range, keep: int) -> range:
         self.enqueue("main", item["document_id"], span[keep:])
-        self._db.execute(
-            "UPDATE work_items SET pages = ?, last_page = ?, batch_json = ? WHERE batch_id = ?",
-            (
-                *(keep, span[keep - 1]),
-                *(_describe(self._stem(item["document_id"]), span[:keep]), item["batch_id"]),
-            ),
-        )
+        batch = _describe(self._stem(item["document_id"]), span[:keep])
+        self._update(item, pages=keep, last_page=span[keep - 1], batch_json=batch)
         return span[:keep]
 
     def _wanted(self, queue: QueueName, document: int, span: range) -> tuple[int, ...]:
@@ -298,10 +290,7 @@ class WorkQueue:
         if final or item["attempt_count"] >= self._attempts:
             self._close(item, "failed", error)
             return True
-        self._db.execute(
-            "UPDATE work_items SET status = 'pending', last_error = ? WHERE batch_id = ?",
-            (error, item["batch_id"]),
-        )
+        self._update(item, status="pending", last_error=error)
         return False
 
     def _close(self, item: sqlite3.Row, status: str, error: str | None) -> None:
@@ -309,14 +298,10 @@ class WorkQueue:
         left = self._wanted(queue, document, span)
         if queue != "extract" and not left:
             status = "done"  # its worker died, but only after the last page
-        self._db.execute(
-            "UPDATE work_items SET status = ?, finished_at = ?, result_json = ?,"
-            " last_error = coalesce(?, last_error) WHERE batch_id = ?",
-            (
-                *(status, time.time(), json.dumps({"unread_pages": [page + 1 for page in left]})),
-                *(error, item["batch_id"]),
-            ),
-        )
+        result = json.dumps({"unread_pages": [page + 1 for page in left]})
+        self._update(item, status=status, finished_at=time.time(), result_json=result)
+        if error is not None:
+            self._update(item, last_error=error)
         if queue == "main" and (flagged := self._wanted("repair", document, span)):
             self.enqueue("repair", document, span, key=str(item["batch_id"]), pages=len(flagged))
         self._db.execute(

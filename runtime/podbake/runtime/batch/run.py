@@ -13,18 +13,12 @@ from contextlib import closing, suppress
 from dataclasses import asdict
 
 from podbake.core.errors import InputError, PodbakeError
-from podbake.runtime.batch import telemetry
+from podbake.runtime.batch import plan, telemetry
 from podbake.runtime.batch.catalog import Catalog
 from podbake.runtime.batch.inputs import InputScan, require_documents, root_of
 from podbake.runtime.batch.messages import ReadSettings, WorkerConfig, first_cause
 from podbake.runtime.batch.outputs import OutputFolder, Publisher, write_json
-from podbake.runtime.batch.plan import (
-    BatchOptions,
-    describe_change,
-    extraction_workers,
-    reading_workers,
-    resolve,
-)
+from podbake.runtime.batch.plan import BatchOptions
 from podbake.runtime.batch.queue import QueueName, WorkQueue, get_fact, open_database, set_fact
 from podbake.runtime.batch.status import (
     Pace,
@@ -62,14 +56,14 @@ def run_batch(options: BatchOptions, settings: Settings, watcher: Watcher) -> St
     """Read whatever is not yet read. Failed documents are in the result; a failed run raises."""
     folder = OutputFolder(options.output)
     require_documents(options.source, folder)
-    recipe, schema_digest = resolve(options, settings)
+    recipe, schema_digest = plan.resolve(options, settings)
     config = WorkerConfig(recipe=recipe, beat_seconds=min(10, options.patience.stale_seconds / 4))
     try:
         with (
             folder.locked(),
             open_database(folder.queue) as db,
             closing(Rasteriser(settings)) as rasteriser,
-            reading_workers(options, config, settings, rasteriser) as workers,
+            plan.reading_workers(options, config, settings, rasteriser) as workers,
         ):
             run = _Run(options, settings, config, db, rasteriser, watcher)
             return asyncio.run(run.until_stopped(workers, schema_digest))
@@ -149,7 +143,7 @@ class _Run:
         if recorded is None or not self._catalog.any_page_read():
             set_fact(self._db, "recipe", recipe.model_dump_json())
         elif not self._options.retry_failed and (
-            change := describe_change(ReadSettings.model_validate_json(recorded), recipe)
+            change := plan.describe_change(ReadSettings.model_validate_json(recorded), recipe)
         ):
             raise InputError(
                 f"{self._folder.root}: was read with other options ({change})",
@@ -158,10 +152,8 @@ class _Run:
             )
 
     def _supervisor(self, workers: Sequence[WorkerSlot], queues: Sequence[QueueName]) -> Supervisor:
-        limits = self._options.patience
-        return Supervisor(
-            self._queue, queues, workers, limits, self._publisher, self._folder.runtime
-        )
+        limits, records = self._options.patience, self._folder.runtime
+        return Supervisor(self._queue, queues, workers, limits, self._publisher, records)
 
     async def _work(self, reading: Supervisor, schema_digest: str | None) -> None:
         async def admit() -> None:
@@ -171,20 +163,18 @@ class _Run:
             reading.end_input()
 
         async with asyncio.TaskGroup() as group:
-            chores = [
-                group.create_task(telemetry.record_telemetry(self._folder.telemetry)),
-                group.create_task(self._keep_reporting()),
-            ]
+            sampling = group.create_task(telemetry.record_telemetry(self._folder.telemetry))
+            reporting = group.create_task(self._keep_reporting())
             await self._drain(reading, admit)
             if schema_digest:
                 await self._extract(schema_digest)
-            for chore in chores:
-                chore.cancel()
+            sampling.cancel()
+            reporting.cancel()
 
     async def _extract(self, schema_digest: str) -> None:
         """After the readers have ended, so that the text model has the GPUs to itself."""
         config = self._config.model_copy(update={"schema_field": self._options.schema})
-        workers = extraction_workers(config, self._settings)
+        workers = plan.extraction_workers(config, self._settings)
         self._workers += workers
         extracting = self._supervisor(workers, ("extract",))
 

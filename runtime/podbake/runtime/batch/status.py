@@ -78,8 +78,9 @@ def read_status(output: Path) -> Status:
 
 def status_of(db: sqlite3.Connection, *, running: bool) -> Status:
     total, done, failed, pages, blanked = db.execute(
-        "SELECT count(*), total(state = 'done'), total(state = 'failed'), total(pages),"
-        " total(blanked) FROM documents WHERE NOT missing"
+        "SELECT count(*), count(*) FILTER (WHERE state = 'done'),"
+        " count(*) FILTER (WHERE state = 'failed'), total(pages), total(blanked)"
+        " FROM documents WHERE NOT missing"
     ).fetchone()
     read = db.execute(
         "SELECT count(*) FROM pages JOIN documents ON id = document_id"
@@ -88,15 +89,11 @@ def status_of(db: sqlite3.Connection, *, running: bool) -> Status:
     blanked_in = db.execute(
         "SELECT path FROM documents WHERE blanked AND NOT missing LIMIT ?", (_LISTED,)
     )
+    waiting = total - done - failed
     live = json.loads((running and get_fact(db, "live")) or "{}")
     return Status(
         running=running,
-        documents={
-            "total": total,
-            "done": int(done),
-            "failed": int(failed),
-            "waiting": int(total - done - failed),
-        },
+        documents={"total": total, "done": done, "failed": failed, "waiting": waiting},
         pages={"total": int(pages), "read": read, "blanked": int(blanked)},
         queue_counts=queue_counts(db),
         failures=list(failures(db, _LISTED)),
@@ -129,8 +126,8 @@ class PaceMeter:
         self._samples: deque[tuple[float, int]] = deque(maxlen=_SAMPLES)
 
     def read(self, now: float, workers: Sequence[WorkerSlot], *, counting: bool) -> Pace:
-        stages = ["main"] if counting else [s for s in _STAGES if not self._queue.drained(s)]
-        stage = next((name for name in _STAGES if name in stages), self._stage)
+        busy = (name for name in _STAGES if counting or not self._queue.drained(name))
+        stage = next(busy, self._stage)
         total = self._queue.totals(stage, *STATES)[1]
         in_hand = sum(sum(worker.pages_in_hand.values()) for worker in workers)
         done = max(0, total - self._queue.totals(stage, "pending")[1] - in_hand)

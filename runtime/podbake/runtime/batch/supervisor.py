@@ -227,9 +227,8 @@ class Supervisor:
             case messages.PageRead(item=item, reading=reading) if item in worker.leases:
                 lease = worker.leases[item]
                 worker.pages_in_hand[item] -= 1
-                if not self._publisher.catalog.file_changed(lease) and self._queue.record(
-                    lease, reading
-                ):
+                changed = self._publisher.catalog.file_changed(lease)
+                if not changed and self._queue.record(lease, reading):
                     worker.pages_read += 1
                     self._publisher.page_read(lease)
             case messages.Finished(item=item) if item in worker.leases:

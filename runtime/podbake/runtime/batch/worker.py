@@ -16,23 +16,8 @@ from typing import Any, NoReturn, Protocol
 from PIL import Image, ImageDraw
 
 from podbake.core.version import __version__
-from podbake.runtime.batch.messages import (
-    Beat,
-    Emit,
-    Finished,
-    Lost,
-    PageRead,
-    Reading,
-    ReadSettings,
-    Ready,
-    Task,
-    WorkerConfig,
-    end_task,
-    receive,
-    run_transport,
-    send,
-    to_reading,
-)
+from podbake.runtime.batch import messages
+from podbake.runtime.batch.messages import Emit, Finished, Lost, Reading, Ready, Task, WorkerConfig
 from podbake.runtime.channel import parent_socket
 from podbake.runtime.engines.hub import Engines
 from podbake.runtime.errors import BadRequest, OcrError, Unavailable
@@ -66,7 +51,7 @@ async def handle_tasks(
     async def beat() -> None:
         while True:
             if await handler.alive():
-                emit(Beat())
+                emit(messages.Beat())
             await asyncio.sleep(beat_seconds)
 
     async def perform(task: Task) -> None:
@@ -110,7 +95,7 @@ class ReadingHandler:
             async with aclosing(readings):
                 async for reading in readings:
                     failed |= reading.outcome == "failed"
-                    emit(PageRead(item=task.item, reading=reading))
+                    emit(messages.PageRead(item=task.item, reading=reading))
         except BadRequest as error:
             refusal = error.detail
         if failed or refusal:
@@ -155,7 +140,7 @@ def dark_ratios(bitmap: Image.Image) -> dict[str, float]:
 
 
 class EngineReader:
-    def __init__(self, settings: Settings, engines: Engines, recipe: ReadSettings) -> None:
+    def __init__(self, settings: Settings, engines: Engines, recipe: messages.ReadSettings) -> None:
         self._settings = settings
         self._options = ReadOptions(**recipe.model_dump(), detect="off")
         self._reader = Reader(settings, engines, measure=dark_ratios)
@@ -175,7 +160,7 @@ class EngineReader:
         engine = self._reader.engine(options).name
         async with aclosing(self._reader.pages(source, options, pages)) as outcomes:
             async for outcome in outcomes:
-                yield to_reading(outcome, engine)
+                yield messages.to_reading(outcome, engine)
 
     def close(self) -> None:
         self._reader.close()
@@ -231,18 +216,17 @@ async def _serve(descriptor: int) -> None:
     # The driver stops a worker by closing the channel first, and then signals its group.
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, writer.transport.abort)
     tasks: asyncio.Queue[Task] = asyncio.Queue()
-    emit = partial(send, writer)
+    emit = partial(messages.send, writer)
     with suppress(asyncio.IncompleteReadError, ConnectionError):
-        config = WorkerConfig.model_validate_json(await receive(reader))
+        config = WorkerConfig.model_validate_json(await messages.receive(reader))
         async with AsyncExitStack() as cleanup:
-            working = asyncio.create_task(
-                run_transport(partial(_work, config, cleanup), tasks, emit)
-            )
+            transport = partial(_work, config, cleanup)
+            working = asyncio.create_task(messages.run_transport(transport, tasks, emit))
             try:
                 while True:
-                    tasks.put_nowait(Task.model_validate_json(await receive(reader)))
+                    tasks.put_nowait(Task.model_validate_json(await messages.receive(reader)))
             finally:
-                await end_task(working)
+                await messages.end_task(working)
 
 
 if __name__ == "__main__":

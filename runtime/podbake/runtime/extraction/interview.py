@@ -14,6 +14,7 @@ from podbake.runtime.extraction.text_index import TextIndex
 from podbake.runtime.extraction.text_model import Chat, Overflow, Reply, Shortened
 from podbake.runtime.extraction.validation import drop_forbidden_nulls, explain, violations
 from podbake.runtime.quality import find_cutoff
+from podbake.runtime.tasks import BackgroundTasks
 
 _PARTS_AT_ONCE = 4
 _ROOM_FOR_CORRECTION = 300  # tokens
@@ -60,17 +61,13 @@ class Interview:
         return await self._each(parts, partial=len(parts) > 1, splits=0)
 
     async def _each(self, parts: list[str], *, partial: bool, splits: int) -> list[Answer]:
-        tasks = [
-            asyncio.create_task(self._answer(part, partial=partial, splits=splits))
-            for part in parts
-            if part.strip()
-        ]
+        tasks = BackgroundTasks(on_failure=lambda _: None)  # the first failure is raised here
+        asked = [self._answer(p, partial=partial, splits=splits) for p in parts if p.strip()]
         try:
-            return [answer for answers in await asyncio.gather(*tasks) for answer in answers]
+            answered = await asyncio.gather(*map(tasks.start, asked))
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await tasks.cancel()
+        return [answer for answers in answered for answer in answers]
 
     async def _answer(self, text: str, *, partial: bool, splits: int) -> list[Answer]:
         can_split = estimate_tokens(text) >= 2 * _SMALLEST_PART
@@ -106,10 +103,9 @@ class Interview:
         return first if second.fields is None and first.fields is not None else second
 
     async def _ask(self, messages: list[prompts.Message], partial: bool) -> Reply:
+        schema = self._part if partial else self._whole
         async with self._turns:
-            return await self._chat.ask(
-                messages, for_server(self._part if partial else self._whole)
-            )
+            return await self._chat.ask(messages, for_server(schema))
 
     def _judge(self, reply: Reply, partial: bool) -> Answer:
         schema = self._part if partial else self._whole

@@ -88,7 +88,6 @@ def _check_digit(value: Any, nodes: list[JsonSchema]) -> Source:
     for name in formats:
         if is_valid(name, value):
             return {"format": name, "valid": True}
+    invalid: Source = {"format": formats[0], "valid": False}
     suggestion = suggest(formats[0], value)
-    return {"format": formats[0], "valid": False} | (
-        {"suggestion": suggestion} if suggestion else {}
-    )
+    return invalid | {"suggestion": suggestion} if suggestion else invalid

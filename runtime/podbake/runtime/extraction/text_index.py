@@ -16,6 +16,7 @@ from podbake.runtime.results import Box, Document
 # A number is one word with its separators, so that 250 is not found in 1.250,00.
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|(?:[^\W\d_][\u0300-\u036f]*)+")
 _RUN = re.compile(r"[^\W_]+")
+_DIGITS = re.compile(r"\d+")
 _CURRENCIES = {"EUR": r"€|\beuros?\b", "USD": r"\$|\bdollar[is]?\b", "GBP": r"£|\bsterline\b"}
 _SIMILAR = 0.85
 _SHORTEST_SIMILAR = 8
@@ -119,11 +120,7 @@ class TextIndex:
         after = _RUN.match(self._text, end, end + 40)
         if not (before or after):
             return True
-        run = (
-            (before[0][::-1] if before else "")
-            + self._text[start:end]
-            + (after[0] if after else "")
-        )
+        run = self._text[start - (before.end() if before else 0) : after.end() if after else end]
         return len(re.findall(r"\d+(?:[.,]\d+)*", run)) < 3
 
     def find_similar(self, value: object) -> Span | None:
@@ -166,14 +163,8 @@ class TextIndex:
 
 def _same_numbers(value: str, passage: str) -> bool:
     """12/3 is not 1/23. Spaces alone do not tell codes apart: an IBAN is printed in fours."""
-
-    def numbers(text: str) -> list[str]:
-        return re.findall(r"\d+", text)
-
-    def closed_up(text: str) -> list[str]:
-        return numbers(re.sub(r"\s", "", text))
-
-    is_code = len(re.sub(r"\D", "", value)) >= 7
-    return numbers(value) == numbers(passage) or (
-        is_code and closed_up(value) == closed_up(passage)
-    )
+    if _DIGITS.findall(value) == _DIGITS.findall(passage):
+        return True
+    ours, theirs = (_DIGITS.findall(re.sub(r"\s", "", text)) for text in (value, passage))
+    is_code = sum(map(len, ours)) >= 7
+    return is_code and ours == theirs
