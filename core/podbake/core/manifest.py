@@ -10,6 +10,7 @@ MANIFEST_VERSION = 1
 MANIFEST_PATH = "/opt/podbake/manifest.json"
 VENVS_PATH = "/opt/podbake/venvs"
 LOCKS_PATH = "/opt/podbake/locks"
+PYTHONS_PATH = "/opt/podbake/python"
 RUNTIME_PATH = "/opt/podbake/runtime"
 DATA_PATH = "/cache"
 
@@ -38,6 +39,7 @@ class VenvRecord(_Record):
     wheels: tuple[WheelRecord, ...] = ()
     lock: str | None = None  # where the lock of an unbaked venv lies in the image
     lock_sha256: str | None = None  # of that lock's pins: see `Lock.pins_digest`
+    python: str | None = None  # where it is not the base's
 
     @property
     def size(self) -> int:
@@ -46,11 +48,26 @@ class VenvRecord(_Record):
 
 class BaseRecord(_Record):
     source: str  # "debian:bookworm", or a reference with its digest
-    layers: tuple[str, ...]  # digests
-    python: str  # "3.11"
+    layers: tuple[str, ...]  # digests, with those of packages and Pythons; not always the lowest
+    python: str  # "3.11"; empty in an image that has none
     interpreter: str  # its path in the image
     size: int = 0  # unpacked
     packages: dict[str, str] = {}  # Debian's, with versions
+
+
+class SuppliedRecord(_Record):
+    """One of conda-forge's packages, in a Python that the base lacked."""
+
+    name: str
+    version: str
+    sha256: str
+    licence: str = ""
+
+
+class StepRecord(_Record):
+    layer: str  # its digest
+    command: str
+    before_venvs: bool = False
 
 
 class ImageManifest(_Record):
@@ -61,6 +78,8 @@ class ImageManifest(_Record):
     runtime: bool = False
     base: BaseRecord
     venvs: dict[str, VenvRecord]
+    pythons: dict[str, tuple[SuppliedRecord, ...]] = {}  # by version, under PYTHONS_PATH
+    steps: tuple[StepRecord, ...] = ()
 
     def pins(self) -> dict[str, dict[str, str]]:
         """For each venv, what tells its content apart: each package's version and hash."""

@@ -6,11 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from podbake.core.errors import InputError
+
 
 @dataclass(frozen=True)
 class Architecture:
     name: str  # as OCI and Debian say it
     machine: str  # as uname and wheels say it
+    conda: str  # as conda-forge says it
     elf_machine: int
     loader: str
     variant: str  # the baseline; later ones need instructions that not every pod's processor has
@@ -19,14 +22,34 @@ class Architecture:
         return f"linux/{self.name}"
 
     @property
+    def lock_suffix(self) -> str:
+        return ".lock" if self == AMD64 else f".{self.name}.lock"
+
+    @property
     def library_folders(self) -> tuple[str, ...]:
         triplet = f"{self.machine}-linux-gnu"
         return f"/lib/{triplet}", f"/usr/lib/{triplet}", "/lib64", "/usr/lib64", "/lib", "/usr/lib"
 
 
-AMD64 = Architecture("amd64", "x86_64", 62, "/lib64/ld-linux-x86-64.so.2", "v1")
-ARM64 = Architecture("arm64", "aarch64", 183, "/lib/ld-linux-aarch64.so.1", "v8")
+AMD64 = Architecture("amd64", "x86_64", "linux-64", 62, "/lib64/ld-linux-x86-64.so.2", "v1")
+ARM64 = Architecture("arm64", "aarch64", "linux-aarch64", 183, "/lib/ld-linux-aarch64.so.1", "v8")
 ARCHITECTURES = {str(each): each for each in (AMD64, ARM64)}
+
+
+def parse_architecture(text: str) -> Architecture:
+    """From "linux/arm64", "arm64" or "aarch64"."""
+    for each in ARCHITECTURES.values():
+        if text.lower().removeprefix("linux/") in (
+            each.name,
+            each.machine,
+            f"{each.name}/{each.variant}",
+        ):
+            return each
+    raise InputError(f'podbake builds no images for "{text}"', f"Use {' or '.join(ARCHITECTURES)}.")
+
+
+def runs_natively(architecture: Architecture) -> bool:
+    return os.uname().machine in (architecture.machine, architecture.name)
 
 
 def platform_name(description: dict[str, object]) -> str:

@@ -22,7 +22,7 @@ def inputs_digest(venv: Venv, requirements: Requirements) -> str:
         venv.exclude,
         venv.torch,
         venv.target.python,
-        venv.target.glibc,
+        (venv.locked_for or venv.target).glibc,
     )
 
 

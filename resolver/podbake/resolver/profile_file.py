@@ -1,17 +1,23 @@
 """The format of profile.toml, and its validation."""
 
 import re
+from collections.abc import Iterator, Mapping
+from datetime import date
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from podbake.core.checks import ALL_CHECKS
 from podbake.core.errors import InputError
 from podbake.core.files import read_toml
+from podbake.core.platform import ARCHITECTURES, parse_architecture
 from podbake.core.text import closest, parse_size, redact
+from podbake.resolver.templates import expand
 
-PROFILE_VERSION = 1
+PROFILE_VERSION = 2
+FORMAT_2_HINT = "Put `format = 2` on the profile's first line."
 if TYPE_CHECKING:
     WaivableCheck = str
 else:
@@ -32,6 +38,44 @@ def _size(text: str) -> str:
     return text
 
 
+def parse_duration(text: str) -> float:
+    """In seconds, from Docker's form, such as "1m30s"."""
+    part = r"(\d+(?:\.\d+)?)(ms|s|m|h)"
+    if not re.fullmatch(f"(?:{part})+", text := text.lower()):
+        raise ValueError(f'"{text}" is not a duration such as "30s" or "1m30s"')
+    units = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+    return sum(float(number) * units[unit] for number, unit in re.findall(part, text))
+
+
+def _duration(text: str) -> str:
+    parse_duration(text)
+    return text
+
+
+def _port(port: int | str) -> str:
+    match = re.fullmatch(r"(\d+)(?:/(tcp|udp|sctp))?", str(port).lower())
+    if not match or not 0 < int(match[1]) < 65536:
+        raise ValueError(f'"{port}" is not a port such as 8000 or "53/udp"')
+    return f"{int(match[1])}/{match[2] or 'tcp'}"
+
+
+def _platform(text: str) -> str:
+    try:
+        return str(parse_architecture(text))
+    except InputError as error:
+        raise ValueError(f"{error.message}; choose from {', '.join(ARCHITECTURES)}") from None
+
+
+def _address(text: str) -> str:
+    if "@" in urlsplit(text).netloc:
+        raise ValueError("an address may hold no user or password; give those in the environment")
+    return text
+
+
+def _date(value: date | str) -> str:
+    return str(value if isinstance(value, date) else date.fromisoformat(value))
+
+
 def _inside(text: str) -> str:
     if ".." in PurePosixPath(text).parts:
         raise ValueError(f'"{text}" must not contain ".."')
@@ -49,6 +93,21 @@ ModuleName = Annotated[str, _matching(r"\w+(\.\w+)*", "a module's name")]
 VenvName = Annotated[
     str, _matching(r"(?!base$)[a-z0-9][a-z0-9_-]*", 'a venv name (a-z, 0-9, - and _; not "base")')
 ]
+Python = Annotated[str, _matching(r"3\.\d+", 'a version such as "3.11"')]
+Duration = Annotated[str, AfterValidator(_duration)]
+Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "a variable's name")]
+Account = Annotated[str, _matching(r"[\w.-]+(:[\w.-]+)?", "USER or USER:GROUP, by name or number")]
+Address = Annotated[
+    str, _matching(r"(https?|file)://\S+", "an http or https address"), AfterValidator(_address)
+]
+Command = Annotated[str, Field(min_length=1)] | Annotated[list[str], Field(min_length=1)]
+TorchBuild = Annotated[
+    str, _matching(r"cpu|cuda|cu\d{3}", '"cpu", "cuda" or a flavour such as "cu129"')
+]
+
+
+def _since_2(default: Any, description: str) -> Any:
+    return Field(default, description=description, json_schema_extra={"x-format": 2})
 
 
 class _Table(BaseModel):
@@ -76,12 +135,24 @@ class BaseTable(_Table):
     debian: Literal["bookworm", "trixie"] | None = Field(None, description="Default: bookworm")
     image: str | None = Field(None, description="An OCI or Docker image to use instead of Debian")
     packages: list[DebianName] = Field([], description="Debian packages")
-    python: Annotated[str, _matching(r"3\.\d+", 'a version such as "3.11"')] | None = Field(
-        None, description='The Python that `image` holds; default "3.11"'
+    python: Python | None = Field(
+        None, description="The image's Python, supplied if the base lacks it. Default: the base's"
     )
     glibc: Annotated[str, _matching(r"2\.\d+", 'a version such as "2.36"')] | None = Field(
-        None, description='The glibc that `image` holds; default "2.36"'
+        None, description="The glibc to lock for. Default: that of `image`; in format 1, 2.36"
     )
+
+
+class IndexTable(_Table):
+    """A package index, which serves only the packages that a venv's `sources` bind to it."""
+
+    url: Address = Field(description="Its address, never with a password")
+
+
+class ProbeFile(_Table):
+    """A probe that is kept in a file."""
+
+    file: str = Field(description="A Python file, relative to the profile")
 
 
 class VenvTable(_Table):
@@ -91,28 +162,74 @@ class VenvTable(_Table):
     requirements: list[str] = Field([], description="Requirements, or paths of local projects")
     requirements_file: str | None = Field(None, description="A requirements file")
     constraints: list[str] = Field([], description="Limits on packages, if they are needed")
-    torch: Literal["cpu", "cuda"] | None = Field(None, description="The build of torch to allow")
+    torch: TorchBuild | None = Field(None, description="The build of torch to allow")
     exclude: list[PackageName] = Field([], description="Dependencies to leave out")
     prune: list[SiteGlob] = Field([], description="Globs under site-packages to leave out")
     imports: list[ModuleName] = Field([], description="Modules that must import in the image")
-    probes: dict[str, str] = Field({}, description="Python code that must run in the image")
+    probes: dict[str, str | ProbeFile] = Field(
+        {}, description="Python code that must run in the image"
+    )
     max_size: Size | None = Field(None, description='Unpacked, such as "1.1 GB"')
     packages: list[DebianName] = Field([], description="Debian packages that this venv needs")
     waiver: list[WaiverTable] = Field([], description="Waivers that travel with this venv")
     bake: bool = Field(True, description="false ships only the lock, to be built on the pod")
+    python: Python | None = _since_2(None, "Its Python, where that is not the image's")
+    project: str | None = _since_2(None, "The folder of a pyproject.toml, with its own lock if any")
+    extras: list[str] = _since_2([], "The project's extras to install")
+    groups: list[str] = _since_2([], "The project's dependency groups to install")
+    build_packages: list[DebianName] = _since_2([], "Debian packages to compile with; not shipped")
+    sources: dict[PackageName, str] = _since_2({}, "For a package, the name of its index")
+    overrides: list[str] = _since_2([], "Requirements that replace what packages ask for")
+    no_deps: list[PackageName] = _since_2([], "Packages whose own dependencies are left out")
+    released_before: Annotated[date | str, AfterValidator(_date)] | None = _since_2(
+        None, "Take no file that was published on or after this date"
+    )
 
 
 class FileTable(_Table):
     """A file or a folder to copy into the image."""
 
-    source: str = Field(description="Relative to the profile")
+    source: str = Field(
+        "", description="Relative to the profile; with `from`, a path in that image"
+    )
     destination: Absolute = Field(description="Its path in the image")
+    from_: str | None = _since_2(None, "Another profile, or an image, to copy from")
+    url: Address | None = _since_2(None, "An address to download from, instead of `source`")
+    sha256: Annotated[str, _matching(r"[0-9a-fA-F]{64}", "a sha256 hash")] | None = _since_2(
+        None, "The hash of what `url` serves"
+    )
+    owner: Account | None = _since_2(None, "USER[:GROUP]. Default: root, or in `writable` the user")
+    mode: Annotated[str, _matching(r"0?[0-7]{3,4}", 'a mode such as "755"')] | None = _since_2(
+        None, "The mode of each file. Default: 644, or 755 if it can be executed"
+    )
+    ignore: list[str] = _since_2([], "What to leave out of a folder, as in .dockerignore")
+
+
+class StepTable(_Table):
+    """A command whose changes to the image become a layer."""
+
+    run: Command = Field(description="A line for /bin/sh, or a program with its arguments")
+    network: bool = Field(False, description="Let it reach the network")
+    user: Account = Field("0:0", description="Who runs it")
+    workdir: Absolute | None = Field(None, description="Where it runs. Default: the image's")
+    secrets: list[Variable] = Field([], description="Variables of this host that it may read")
+    before_venvs: bool = Field(False, description="Run it on the base, before venvs and files")
+
+
+class HealthcheckTable(_Table):
+    """How an engine tells that the container is healthy."""
+
+    cmd: Command = Field(description="A line for /bin/sh, or a program with its arguments")
+    interval: Duration | None = Field(None, description="Between two checks. Default: 30s")
+    timeout: Duration | None = Field(None, description="For one check. Default: 30s")
+    start_period: Duration | None = Field(None, description="Failures do not count for this long")
+    retries: int | None = Field(None, ge=1, description="Failures in a row that make it unhealthy")
 
 
 class ProfileFile(_Table):
     """A podbake profile."""
 
-    format: int = Field(PROFILE_VERSION, ge=1, description="The version of this format")
+    format: int = Field(1, ge=1, description="The version of this format")
     description: str = Field("", description="One line on what the image is for")
     extends: str | None = Field(None, description="Start with that profile's layers")
     runtime: bool | None = Field(None, description="Ship the OCR runtime; needs a `main` venv")
@@ -128,9 +245,24 @@ class ProfileFile(_Table):
     entrypoint: list[str] | None = Field(None, description="The program that the image starts")
     cmd: list[str] | None = Field(None, description="Its default arguments")
     workdir: Absolute | None = Field(None, description="Its working folder")
-    user: str | None = Field(None, description='UID[:GID] or a name; default "10001:10001"')
+    user: str | None = Field(None, description='UID[:GID] or a name. Default: "10001:10001"')
     labels: dict[str, str] = Field({}, description="Image labels")
     files: list[FileTable] = Field([], description="Files and folders to copy in")
+    platforms: list[Annotated[str, AfterValidator(_platform)]] = _since_2(
+        [], "What to build for. Default: linux/amd64"
+    )
+    args: dict[Variable, str] = _since_2({}, "Build arguments, with their defaults")
+    index: dict[Annotated[str, _matching(r"[\w.-]+", "a name")], IndexTable] = _since_2(
+        {}, "Package indexes, by name"
+    )
+    writable: list[Absolute] = _since_2([], "Folders that the user owns, with all that they hold")
+    expose: list[Annotated[int | str, AfterValidator(_port)]] = _since_2([], "Ports that it serves")
+    volumes: list[Absolute] = _since_2([], "Folders that get a volume; they are writable too")
+    healthcheck: HealthcheckTable | None = _since_2(None, "How to tell that it is healthy")
+    stop_signal: Annotated[str, _matching(r"SIG[A-Z0-9]+", 'a signal such as "SIGINT"')] | None = (
+        _since_2(None, "The signal that stops it. Default: SIGTERM")
+    )
+    step: list[StepTable] = _since_2([], "Commands to run, in order")
 
 
 _TABLES: dict[str, type[_Table]] = {
@@ -138,7 +270,14 @@ _TABLES: dict[str, type[_Table]] = {
     "venv": VenvTable,
     "waiver": WaiverTable,
     "files": FileTable,
+    "index": IndexTable,
+    "probes": ProbeFile,
+    "healthcheck": HealthcheckTable,
+    "step": StepTable,
 }
+# What is code or prose, or is expanded only once the base's environment is known.
+_NEVER_EXPANDED = {"args", "env", "probes", "description", "reason"}
+_COMMANDS = {"entrypoint", "cmd", "run"}
 
 
 def did_you_mean(word: str, choices: list[str]) -> str:
@@ -151,24 +290,67 @@ def _describe(problem: Any) -> str:
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)[1:]
     if problem["type"] != "extra_forbidden":
         return f"{key}: {problem['msg'].removeprefix('Value error, ')}"
-    in_waiver = len(location) > 3
-    table = WaiverTable if in_waiver else _TABLES[location[0]] if location[1:] else ProfileFile
+    nested = location[2] if location[0] == "venv" and location[3:] else location[0]
+    table = _TABLES[nested] if location[1:] else ProfileFile
     keys = [str(field.alias) for field in table.model_fields.values()]
     return f"unknown key {key}; {did_you_mean(location[-1], keys)}"
 
 
-def read_profile_file(path: Path) -> ProfileFile:
-    document = read_toml(path)
+def _expanded(value: Any, key: str, args: Mapping[str, str]) -> Any:
+    """A step's line is left to its shell, which is given the arguments as variables."""
+    if key in _NEVER_EXPANDED or (key == "run" and isinstance(value, str)):
+        return value
+    if isinstance(value, dict):
+        named = key in ("venv", "labels")  # their keys are the user's own names
+        return {name: _expanded(item, name * (not named), args) for name, item in value.items()}
+    if isinstance(value, list):
+        items = (_expanded(item, "cmd" if key in _COMMANDS else key, args) for item in value)
+        return list(items)
+    return expand(value, args, lenient=key in _COMMANDS) if isinstance(value, str) else value
+
+
+def _keys_of_format_2(table: object) -> Iterator[str]:
+    if isinstance(table, _Table):
+        for name in sorted(table.model_fields_set):
+            field = type(table).model_fields[name]
+            yield from [str(field.alias)] if field.json_schema_extra else []
+            yield from _keys_of_format_2(getattr(table, name))
+    elif isinstance(table, dict | list):
+        for item in table.values() if isinstance(table, dict) else table:
+            yield from _keys_of_format_2(item)
+
+
+def read_profile_file(
+    path: Path, args: Mapping[str, str] | None = None, document: dict[str, Any] | None = None
+) -> ProfileFile:
+    """`args` replace the defaults of the file's own, and add those that it inherits."""
+    document = read_toml(path) if document is None else document
     if not document:
         raise InputError(f"{path}: the profile is empty", "Declare a venv, or a [base].")
     version = document.get("format")
     if isinstance(version, int) and version > PROFILE_VERSION:
         raise InputError(f"{path}: profile format {version} is too new", "Upgrade podbake.")
     try:
-        return ProfileFile.model_validate(document)
+        if version == 2:
+            own = ProfileFile.model_validate({"args": document.get("args", {})}).args
+            document = _expanded(document, "", {**own, **(args or {})})
+        file = ProfileFile.model_validate(document)
     except ValidationError as error:
         problems = "\n".join(f"{path}: {_describe(problem)}" for problem in error.errors())
         raise InputError(redact(problems), "`podbake schema` lists every key.") from None
+    except KeyError as unknown:
+        raise unknown_name(path, unknown) from None
+    if file.format < 2 and (key := next(_keys_of_format_2(file), None)):
+        raise InputError(f"{path}: `{key}` is a key of format 2", FORMAT_2_HINT)
+    return file
+
+
+def unknown_name(path: Path, unknown: KeyError) -> InputError:
+    name = unknown.args[0]
+    return InputError(
+        f"{path}: ${{{name}}} names no argument or variable",
+        f"Declare it under `args`, or write $${{{name}}} to keep the text as it is.",
+    )
 
 
 def profile_schema() -> dict[str, Any]:

@@ -18,6 +18,7 @@ class Wheel:
     sha256: str
     size: int
     path: Path
+    local: bool = False  # built from a folder that the user edits, so it gets a layer of its own
 
     def open(self) -> zipfile.ZipFile:
         try:
