@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 
 from podbake.checks import CHECKS, run_checks, suite
+from podbake.checks.report import Finding, Verdict
+from podbake.checks.rules import leaks
 from podbake.core.checks import Check
 from podbake.core.errors import InputError
 from podbake.images import daemon, sandbox
@@ -86,3 +88,14 @@ def test_a_pass_does_not_outlive_any_key_of_the_profile(bench):
     assert not bench.result("size", profile, image).cached
     assert bench.result("size", profile, image).cached
     assert not bench.result("size", replace(profile, workdir="/srv"), image).cached
+
+
+def test_a_note_fails_nothing_and_outlives_the_cache(bench, command, monkeypatch):
+    note, fault = Finding("/a is a sample", "/a", note=True), Finding("/b is real", "/b")
+    monkeypatch.setattr(leaks, "weights", lambda _: Verdict("two files", [note, fault]))
+    failed = bench.result("no-weights", bench.profile(VENVS), handmade(VENVS))
+    assert (failed.status, failed.findings, failed.notes) == ("failed", (fault,), (note,))
+    bench.built(bench.profile(VENVS, tail=waiver("no-weights", "/b")), handmade(VENVS))
+    for _ in ("fresh", "cached"):
+        status, output = command("check", "--only", "no-weights")
+        assert status == 0 and "1 waived; 1 note" in output and "  /a is a sample" in output

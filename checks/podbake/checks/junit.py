@@ -19,8 +19,12 @@ def junit(reports: Sequence[Report]) -> bytes:
             case = SubElement(suite, "testcase", classname=name, name=result.check)
             if tag := _TAGS.get(result.status):
                 lines = [*(finding.message for finding in result.findings), result.hint]
+                lines += [f"{each.lead}:\n{each.text}" for each in result.remedies]
                 problem = SubElement(case, tag, message=printable(result.summary))
                 problem.text = printable("\n".join(lines).strip())
+            if result.notes:
+                notes = "\n".join(f"note: {finding.message}" for finding in result.notes)
+                SubElement(case, "system-out").text = printable(notes)
         for check in report.left_out:
             case = SubElement(suite, "testcase", classname=name, name=check)
             SubElement(case, "skipped", message="left out by --static")

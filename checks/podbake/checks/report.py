@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 from podbake.core.errors import PodbakeError
 
@@ -24,6 +25,16 @@ class Finding(NamedTuple):
     message: str  # names the place, and never a secret's value
     path: str | None = None  # what a waiver's `path` is matched against
     library: str | None = None
+    note: bool = False  # worth telling, but no failure: it needs no waiver
+
+
+class Remedy(NamedTuple):
+    """Text that settles findings once it is pasted into a profile."""
+
+    kind: Literal["prune", "waiver"]
+    file: Path
+    lead: str  # a sentence on where it goes
+    text: str
 
 
 class Verdict(NamedTuple):
@@ -43,6 +54,8 @@ class Result:
     waived: tuple[Finding, ...] = ()
     hint: str = ""
     cached: bool = False
+    notes: tuple[Finding, ...] = ()
+    remedies: tuple[Remedy, ...] = ()
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -51,7 +64,9 @@ class Result:
             "summary": self.summary,
             "findings": [finding._asdict() for finding in self.findings],
             "waived": [finding._asdict() for finding in self.waived],
+            "notes": [finding._asdict() for finding in self.notes],
             "hint": self.hint,
+            "remedies": [{**each._asdict(), "file": str(each.file)} for each in self.remedies],
             "cached": self.cached,
         }
 

@@ -3,9 +3,10 @@
 import importlib
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from functools import partial
+from itertools import filterfalse
 
+from podbake.checks.remedies import covers, remedies
 from podbake.checks.report import CannotRun, Finding, Report, Result, Status, Verdict
 from podbake.checks.scan import rules_digest
 from podbake.checks.subject import Subject
@@ -13,7 +14,7 @@ from podbake.core.cache import Cache, key_of
 from podbake.core.checks import ALL_CHECKS, Check
 from podbake.core.errors import InputError, PodbakeError
 from podbake.core.progress import SILENT, Progress
-from podbake.core.text import counted, glob_pattern
+from podbake.core.text import counted
 from podbake.images.image import Image
 from podbake.resolver.profile import Profile, Waiver
 
@@ -61,15 +62,14 @@ def check_together(images: Sequence[tuple[Profile, Image]], same: Collection[str
     """Whether venvs that share a lock, and those named in `same`, are identical in all images."""
     from podbake.checks.rules.pins import compare
 
-    verdict = compare(images, same)
-    return Report("all images", (_judge("pins", verdict, tuple(verdict.findings), ()),))
+    return Report("all images", (_judge("pins", compare(images, same)),))
 
 
 def _result(check: Check, subject: Subject) -> Result:
     name, key = check.name, check.cached and _key(check, subject)
     if key and (kept := subject.cache.recall("check-results", key)):
-        waived = tuple(Finding(*finding) for finding in kept["waived"])
-        return Result(name, Status.PASSED, kept["summary"], waived=waived, cached=True)
+        waived, notes = (tuple(map(Finding._make, kept[part])) for part in ("waived", "notes"))
+        return Result(name, Status.PASSED, kept["summary"], waived=waived, cached=True, notes=notes)
     module, function = check.rule.split(".")
     rule = getattr(importlib.import_module(f"podbake.checks.rules.{module}"), function)
     try:
@@ -79,23 +79,28 @@ def _result(check: Check, subject: Subject) -> Result:
     except PodbakeError as error:
         unread = (Finding(error.message),)
         return Result(name, Status.FAILED, "the image could not be read", unread, hint=error.hint)
-    excused = partial(is_waived, name, waivers=subject.profile.waivers)
-    findings = tuple(finding for finding in verdict.findings if not excused(finding))
-    result = _judge(name, verdict, findings, tuple(filter(excused, verdict.findings)))
-    if key and result.status is Status.PASSED:
-        kept = {"summary": result.summary, "waived": result.waived}
+    result = _judge(name, verdict, subject.profile.waivers)
+    if result.status is Status.FAILED:
+        return replace(result, remedies=remedies(check, result.findings, subject))
+    if key:
+        kept = {"summary": result.summary, "waived": result.waived, "notes": result.notes}
         subject.cache.remember("check-results", key, kept)
     return result
 
 
-def _judge(
-    name: str, verdict: Verdict, findings: tuple[Finding, ...], waived: tuple[Finding, ...]
-) -> Result:
-    if findings:
+def _judge(name: str, verdict: Verdict, waivers: Sequence[Waiver] = ()) -> Result:
+    excused = partial(is_waived, name, waivers=waivers)
+    waived, rest = (
+        tuple(filter(excused, verdict.findings)),
+        [*filterfalse(excused, verdict.findings)],
+    )
+    notes = tuple(finding for finding in rest if finding.note)
+    if findings := tuple(finding for finding in rest if not finding.note):
         summary = f"{counted(len(findings), 'finding')} ({verdict.summary})"
-        return Result(name, Status.FAILED, summary, findings, waived, verdict.hint)
+        return Result(name, Status.FAILED, summary, findings, waived, verdict.hint, notes=notes)
     summary = verdict.summary + (f"; {len(waived)} waived" if waived else "")
-    return Result(name, Status.PASSED, summary, waived=waived)
+    summary += f"; {counted(len(notes), 'note')}" if notes else ""
+    return Result(name, Status.PASSED, summary, waived=waived, notes=notes)
 
 
 def _key(check: Check, subject: Subject) -> str:
@@ -111,9 +116,4 @@ def _key(check: Check, subject: Subject) -> str:
 
 
 def is_waived(check: str, finding: Finding, waivers: Iterable[Waiver]) -> bool:
-    return finding.path is not None and any(
-        waiver.check == check
-        and glob_pattern([waiver.path]).match(finding.path)
-        and (waiver.library is None or fnmatchcase(finding.library or "", waiver.library))
-        for waiver in waivers
-    )
+    return any(waiver.check == check and covers(waiver, finding) for waiver in waivers)
