@@ -11,6 +11,7 @@ from podbake.core.files import copy_hashed, sha256_of
 from podbake.core.progress import Advance, Progress
 from podbake.core.text import counted
 from podbake.core.torch import TORCH_FAMILY
+from podbake.resolver.compiler import Compiler
 from podbake.resolver.locate import SUPPLY_HINT, Candidate, ask_indexes, best_first, sources_of
 from podbake.resolver.lock import Lock, Pin
 from podbake.resolver.profile import Venv
@@ -173,7 +174,9 @@ def cpu_torch_wheels(venv: Venv, lock: Lock, cache: Cache, progress: Progress) -
     return wheels
 
 
-def wheels_of(venv: Venv, lock: Lock, cache: Cache, progress: Progress) -> list[Wheel]:
+def wheels_of(
+    venv: Venv, lock: Lock, cache: Cache, progress: Progress, *, compiler: Compiler | None = None
+) -> list[Wheel]:
     """One wheel for each pin, by name. Only what the cache lacks is looked for."""
     wheels = cpu_torch_wheels(venv, lock, cache, progress)
     others = [pin for name, pin in lock.pins.items() if name not in wheels]

@@ -23,6 +23,7 @@ def inputs_digest(venv: Venv, requirements: Requirements) -> str:
         venv.torch,
         venv.target.python,
         (venv.locked_for or venv.target).glibc,
+        *([{"released-before": venv.released_before}] if venv.released_before else []),
     )
 
 

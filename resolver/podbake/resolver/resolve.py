@@ -14,6 +14,7 @@ from podbake.core.errors import InputError, PodbakeError
 from podbake.core.files import sha256_of, write_atomic
 from podbake.core.progress import SILENT, Progress
 from podbake.resolver.building import Builder, BuiltWheel
+from podbake.resolver.compiler import Compiler
 from podbake.resolver.download import Downloader
 from podbake.resolver.fetch import cpu_torch_wheels
 from podbake.resolver.freshness import inputs_digest
@@ -50,6 +51,8 @@ class _Resolution:
         command += ["--no-header", "--annotation-style", "line", "--only-binary", ":all:"]
         command += [*target_options(self.venv.target), *index_options(self.binding.sources)]
         command += [*self.binding.options, *(f"--no-binary={name}" for name in self.from_source)]
+        if self.venv.released_before:
+            command += ["--exclude-newer", f"{self.venv.released_before}T00:00:00Z"]
         for option, lines in files.items():
             path = self.scratch / f"{option[2:]}.txt"
             path.write_text("\n".join(lines), encoding="utf-8")
@@ -148,6 +151,7 @@ def lock_venv(
     *,
     upgrade: Collection[str] = (),
     upgrade_all: bool = False,
+    compiler: Compiler | None = None,
 ) -> list[str]:
     """Resolve the venv, keeping the pins that it has, and write its lock. Returns what changed."""
     old = read_lock(venv.lock_path) if venv.lock_path.exists() else Lock()
@@ -161,7 +165,9 @@ def lock_venv(
     return describe_changes(old, lock)
 
 
-def write_missing_lock(venv: Venv, cache: Cache, progress: Progress) -> None:
+def write_missing_lock(
+    venv: Venv, cache: Cache, progress: Progress, *, compiler: Compiler | None = None
+) -> None:
     if not venv.lock_path.exists():
-        lock_venv(venv, cache, progress)
+        lock_venv(venv, cache, progress, compiler=compiler)
         progress.note(f"Wrote {venv.lock_path}; keep it with the profile")

@@ -77,7 +77,8 @@ def index_options(sources: Sources) -> list[str]:
 
 
 def target_options(target: "Platform") -> list[str]:
-    return ["--python-version", target.python, "--python-platform", target.platform]
+    python = target.python_full_version if target.python_patch else target.python
+    return ["--python-version", python, "--python-platform", target.platform]
 
 
 def run_uv(

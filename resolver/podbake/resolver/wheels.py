@@ -19,6 +19,7 @@ class Wheel:
     size: int
     path: Path
     local: bool = False  # built from a folder that the user edits, so it gets a layer of its own
+    source: str | None = None  # the sha256 of what it was built from, where a lock pins that
 
     def open(self) -> zipfile.ZipFile:
         try:
