@@ -101,6 +101,11 @@ def desk(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv-cache"))
     monkeypatch.setenv("PODBAKE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
+    # Nor Debian's archive: this one is empty.
+    (tmp_path / "debian/dists/bookworm-security").mkdir(parents=True)
+    (tmp_path / "debian/dists/bookworm-security/InRelease").touch()
+    for name in ("PODBAKE_DEBIAN_MIRROR", "PODBAKE_DEBIAN_SNAPSHOTS"):
+        monkeypatch.setenv(name, (tmp_path / "debian").as_uri())
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     return Workshop(tmp_path / "work", Cache(tmp_path / "cache"), capfd)

@@ -14,10 +14,11 @@ import pytest
 from uv import find_uv_bin
 
 from podbake.core.cache import Cache
+from podbake.images import sandbox
 from podbake.images.contents import read_manifest
+from podbake.images.launch import Mount
 from podbake.images.layout import read_layout
 from podbake.images.rootfs import rootfs
-from podbake.images.sandbox import Mount, command_line
 from tests.support import CASES, EXPECTED, podbake
 from tests.support.profiles import TESSDATA_WAIVER, members, seed_base
 
@@ -90,8 +91,8 @@ def test_a_venv_is_ordinary_isolated_and_uses_its_bytecode(workshop):
     root = rootfs(workshop.bake().layers, workshop.cache)
 
     def run(*command):
-        line = command_line(root, command, env={}, mounts=[Mount(find_uv_bin(), "/uv")])
-        return subprocess.run(line, capture_output=True, text=True).stderr
+        job = sandbox.Job(command, mounts=[Mount(Path(find_uv_bin()), "/uv")])
+        return sandbox.run(root, job).output
 
     problems = run("/uv", "--no-cache", "pip", "check", "--python", VENV)
     assert "Found 1 incompatibility" in problems
@@ -140,7 +141,7 @@ def test_damage_interruption_and_a_full_disk_never_yield_a_wrong_image(workshop)
     workshop.simple("big")
     expected = built(workshop, "--no-check")["digest"]
     cache = fresh_cache(workshop, "cache")
-    base = next((cache.root / "blobs/sha256").iterdir())
+    base = set((cache.root / "blobs/sha256").iterdir())
     arguments, env = ("build", "app", "--no-check", "--out", "image"), {"PODBAKE_CACHE": cache.root}
 
     command = [sys.executable, "-m", "podbake.cli", *arguments]
@@ -154,7 +155,7 @@ def test_damage_interruption_and_a_full_disk_never_yield_a_wrong_image(workshop)
     assert podbake(*arguments, env=env).stdout.split()[-1] == expected
 
     kept = [*cache.root.glob("**/blobs/sha256/*"), *workshop.folder.glob("image/blobs/sha256/*")]
-    for path in {*map(Path.resolve, kept), *cache.root.glob("records/tops/*")} - {base}:
+    for path in {*map(Path.resolve, kept), *cache.root.glob("records/layers/*")} - base:
         status, content = path.stat(), bytearray(path.read_bytes())
         content[len(content) // 2 :] = bytes(len(content) - len(content) // 2)
         path.write_bytes(content)
@@ -195,12 +196,12 @@ def test_a_lock_that_lacks_a_dependency_is_refused(workshop):
 def test_an_unbaked_venv_ships_only_its_lock(workshop):
     workshop.wheel("alpha")
     folder = workshop.simple("alpha", more="bake = false")
-    files = members(workshop.bake().layers[1:])
+    files = members(workshop.bake().layers[-1:])
     assert files["/opt/podbake/locks/app.lock"][1] == (folder / "app.lock").read_bytes()
     assert VENV not in files
 
 
-def test_any_python_image_runs_in_docker_and_in_bubblewrap(
+def test_any_python_image_runs_in_docker_and_in_the_sandbox(
     workshop, docker_host, docker_client, monkeypatch
 ):
     workshop.wheel("alpha")

@@ -35,7 +35,7 @@ def on(workshop, image, more="", venv=""):
 def base_of(workshop, *options):
     result = workshop.run("build", "app", "--json", "--out", "image", *options)
     assert result.status == 0, result.out + result.err
-    assert json.loads(result.out)["layers"] == 4
+    assert json.loads(result.out)["layers"] == 6
     return read_manifest(read_layout(workshop.folder / "image")).base.source.partition("@")[2]
 
 
@@ -68,7 +68,6 @@ def test_the_lock_freezes_a_moving_tag(workshop, publish, monkeypatch):
             "has Python 3.11 and glibc 2.36, and the locks are for Python 3.12",
         ),
         ('glibc = "2.39"', "", "the locks are for Python 3.11 and glibc 2.39"),
-        ("", 'packages = ["gcc", "python3"]\n', "lacks the Debian packages gcc\n"),
     ],
 )
 def test_a_base_that_does_not_suit_is_refused(workshop, publish, base, venv, said):

@@ -103,7 +103,7 @@ def huge_file():
         (replace(SOUND, size=SOUND.size - 1), "larger than its stated"),
         (replace(SOUND, size=SOUND.size + 1), "not its stated"),
         (replace(SOUND, open=lambda: io.BytesIO(SOUND.open().read()[:-30])), "ended before"),
-        (replace(SOUND, open=lambda: io.BytesIO(b"\x28\xb5\x2f\xfd")), "zstd"),
+        (replace(SOUND, open=lambda: io.BytesIO(b"\x28\xb5\x2f\xfd")), "ended before"),
         (layer_of(tar_of({"a": "x" * 2000})[:1000]), "ends inside a file"),
         (layer_of(tar_of({"a": "x"}) + tar_of({"hidden": "x"})), "after its end"),
         (layer_of(tar_of({"a": "x"})[:1024] + b"?" * 512), "damaged header"),

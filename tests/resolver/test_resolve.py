@@ -138,7 +138,7 @@ def test_a_borrowed_pin_is_upgraded_in_its_owner(desk, locked):
     desk.profile("borrower", '[venv.app]\nfrom = "app"')
     assert "pinned by app" in desk.run("lock", "borrower", "-P", "beta").err
     assert desk.run("lock", "borrower").status == 0
-    assert not list((desk.folder / "profiles/borrower").glob("*.lock"))
+    assert [path.name for path in desk.folder.glob("profiles/borrower/*.lock")] == ["base.lock"]
 
 
 @pytest.mark.parametrize(

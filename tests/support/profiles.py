@@ -6,14 +6,18 @@ import json
 import shutil
 import tarfile
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from podbake.cli.main import run
 from podbake.core.cache import Cache
+from podbake.core.errors import InputError
 from podbake.core.progress import SILENT
 from podbake.images.bake import bake
-from podbake.images.base.debian import debian_layer
+from podbake.images.base import base_image
+from podbake.images.base.plan import inputs_of, planned_sets
+from podbake.resolver.base_lock import BaseLock, read_base_lock
 from podbake.resolver.loader import BUILT_IN, load_profile
 from podbake.resolver.resolve import write_missing_lock
 
@@ -56,12 +60,25 @@ def make_wheel(
 
 
 def seed_base(cache, source):
-    """Give a cache the base of `lite`, which takes a minute to bootstrap."""
-    base = load_profile(BUILT_IN / "lite").base
-    layer = debian_layer(base.debian, base.packages, source, SILENT)
-    cache.blob_path(layer.digest).parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(source.blob_path(layer.digest), cache.blob_path(layer.digest))
-    shutil.copytree(source.root / "records/bases", cache.root / "records/bases", dirs_exist_ok=True)
+    """Give a cache the base of `lite`, which takes half a minute to install."""
+    for layer in base_image(load_profile(BUILT_IN / "lite"), source, SILENT, refresh=False).layers:
+        cache.blob_path(layer.digest).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source.blob_path(layer.digest), cache.blob_path(layer.digest))
+    for kind in ("systems", "base-facts", "default-sources"):
+        if (records := source.root / "records" / kind).exists():
+            shutil.copytree(records, cache.root / "records" / kind, dirs_exist_ok=True)
+
+
+def lock_base_as_lite(folder):
+    """Give a profile on Debian those of lite's pins that it asks for, so that it needs no apt."""
+    profile, lites = load_profile(Path(folder)), read_base_lock(BUILT_IN / "lite/base.lock")
+    lock = BaseLock()
+    for plan in planned_sets(profile):
+        held = lites.sets.get(plan.name)
+        if held and held.inputs == inputs_of(plan, profile, [lock]):
+            lock = BaseLock(sets={**lock.sets, plan.name: held})
+    if lock.sets:
+        profile.base_lock_path.write_text(lock.render())
 
 
 def members(layers):
@@ -100,6 +117,9 @@ class Workshop:
         links = [str(link) for link in links or ["../../wheels"]]
         sources = f"find-links = {json.dumps(links)}\nno-index = true\n"
         path.write_text(f"{sources}{text}\n{'' if 'extends' in text else base}", encoding="utf-8")
+        if "image =" not in base and not (path.parent / "base.lock").exists():
+            with suppress(InputError):  # a test of a bad profile
+                lock_base_as_lite(path.parent)
         return path.parent
 
     def simple(self, *requirements, name="app", more="", **options):

@@ -14,6 +14,13 @@ from podbake.core.progress import Advance, Progress
 SOURCE_HELP = "A profile, an OCI layout, an image in Docker or a registry reference."
 Source = Annotated[str, typer.Argument(metavar="PROFILE|DIR|REF", help=SOURCE_HELP)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+PlatformOption = Annotated[
+    str | None, typer.Option(metavar="linux/ARCH", help="Only this one, listed or not.")
+]
+Arguments = Annotated[
+    list[str] | None,
+    typer.Option("--arg", metavar="NAME[=VALUE]", help="A build argument. Repeatable."),
+]
 JSON_VERSION = 1
 
 

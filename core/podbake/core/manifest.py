@@ -30,6 +30,8 @@ class WheelRecord(_Record):
     licence: str = ""
     required_by: tuple[str, ...] = ()  # packages of this venv
     requested: bool = False  # named by the profile itself
+    local: bool = False  # built from one of the user's own projects
+    source: str | None = None  # the sha256 of what it was compiled from
 
 
 class VenvRecord(_Record):
@@ -53,6 +55,7 @@ class BaseRecord(_Record):
     interpreter: str  # its path in the image
     size: int = 0  # unpacked
     packages: dict[str, str] = {}  # Debian's, with versions
+    diff_ids: tuple[str, ...] = ()  # of `layers`, which Docker hands back under other digests
 
 
 class SuppliedRecord(_Record):
@@ -66,6 +69,7 @@ class SuppliedRecord(_Record):
 
 class StepRecord(_Record):
     layer: str  # its digest
+    diff_id: str
     command: str
     before_venvs: bool = False
 
@@ -80,6 +84,7 @@ class ImageManifest(_Record):
     venvs: dict[str, VenvRecord]
     pythons: dict[str, tuple[SuppliedRecord, ...]] = {}  # by version, under PYTHONS_PATH
     steps: tuple[StepRecord, ...] = ()
+    layers: tuple[str, ...] = ()  # the digests of all that lie below its own, in order
 
     def pins(self) -> dict[str, dict[str, str]]:
         """For each venv, what tells its content apart: each package's version and hash."""

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from itertools import starmap
 
 _UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "t": 1000**4}
 _UNITS |= {"ki": 1024, "mi": 1024**2, "gi": 1024**3, "ti": 1024**4}
@@ -46,11 +47,16 @@ def redact(text: str) -> str:
     return _QUERY.sub(r"\1", _USER_INFO.sub("***@", text))
 
 
-def glob_pattern(globs: Iterable[str]) -> re.Pattern[str]:
+def glob_pattern(globs: Iterable[str], *, classes: bool = False) -> re.Pattern[str]:
     """Matches a path that any glob names, or that lies in a folder that one names.
 
-    * and ? stay within a name; ** crosses folders.
+    * and ? stay within a name; ** crosses folders. With `classes`, [a-z] is one of those.
     """
-    parts = (re.split(r"(\*\*/|\*\*|\*|\?)", glob.removeprefix("./").rstrip("/")) for glob in globs)
-    alternatives = ("".join(_GLOB_TOKENS.get(p) or re.escape(p) for p in each) for each in parts)
+    special = r"(\*\*/|\*\*|\*|\?" + r"|\[[!^]?[\w.-]+\]" * classes + ")"
+
+    def translated(position: int, part: str) -> str:
+        return _GLOB_TOKENS.get(part, part.replace("[!", "[^")) if position % 2 else re.escape(part)
+
+    parts = (re.split(special, glob.removeprefix("./").rstrip("/")) for glob in globs)
+    alternatives = ("".join(starmap(translated, enumerate(each))) for each in parts)
     return re.compile(f"(?:{'|'.join(alternatives) or '(?!)'})(?:/|\\Z)", re.DOTALL)

@@ -1,7 +1,9 @@
 """Running a command in an image with Docker: the sandbox's counterpart."""
 
 import os
+import socket
 import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any
@@ -16,7 +18,7 @@ from podbake.core.manifest import DATA_PATH
 from podbake.core.progress import Progress
 from podbake.images.daemon import explained, load
 from podbake.images.image import Image
-from podbake.images.launch import Outcome, RunOptions, forwarding_signals
+from podbake.images.launch import Outcome, RunOptions, forwarding_signals, relay_terminal
 
 
 def _settings(client: DockerClient, options: RunOptions, volume: str) -> dict[str, Any]:
@@ -27,10 +29,17 @@ def _settings(client: DockerClient, options: RunOptions, volume: str) -> dict[st
     if all(mount.target != DATA_PATH for mount in options.mounts):
         mounts.append(DockerMount(DATA_PATH, volume))
     settings: dict[str, Any] = {"mounts": mounts, "command": list(options.command) or None}
+    if options.entrypoint is not None:
+        settings["entrypoint"] = list(options.entrypoint) or [""]
+    if options.interactive:
+        settings |= {"stdin_open": True, "tty": os.isatty(0)}
     if options.gpus:
         settings["device_requests"] = [DeviceRequest(count=-1, capabilities=[["gpu"]])]
     if not any(network.name == "bridge" for network in client.networks.list()):
         return {**settings, "network_mode": "host", "environment": options.on_host_network}
+    if options.image_port:
+        published = {options.image_port: ("127.0.0.1", options.port)} if options.port else {}
+        return {**settings, "ports": published, "environment": dict(options.env)}
     inside = options.env.get("PODBAKE_PORT", options.port)
     listen = {"PODBAKE_PORT": str(inside)} if options.port else {}
     ports = {f"{inside}/tcp": ("127.0.0.1", options.port)} if options.port else {}
@@ -45,6 +54,28 @@ def _created(client: DockerClient, image: str, **settings: Any) -> Iterator[Cont
             yield container
         finally:
             container.remove(force=True, v=True)  # a named volume stays
+
+
+def _feed(keys: Any) -> None:
+    with suppress(OSError), socket.socket(fileno=os.dup(keys.fileno())) as channel:
+        channel.setblocking(True)
+        while data := os.read(0, 1 << 16):
+            channel.sendall(data)
+        channel.shutdown(socket.SHUT_WR)
+
+
+def _on_terminal(container: Container) -> int:
+    def resize(rows: int, columns: int) -> None:
+        with suppress(DockerException):  # it has ended
+            container.resize(rows, columns)
+
+    channel: Any = container.attach_socket(
+        params=dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1)
+    )
+    os.set_blocking(channel.fileno(), True)
+    container.start()
+    relay_terminal(channel.fileno(), resize)
+    return int(container.wait()["StatusCode"])
 
 
 def run_container(
@@ -62,7 +93,12 @@ def run_container(
 
     streams = (output, output) if output else (sys.stdout.buffer, sys.stderr.buffer)
     with _created(client, image_id, **_settings(client, options, volume)) as container:
+        if options.interactive and os.isatty(0):
+            return _on_terminal(container)
         attached: Any = container.attach(stream=True, logs=True, demux=True)
+        if options.interactive:
+            keys = container.attach_socket(params={"stdin": 1, "stream": 1})
+            threading.Thread(target=_feed, args=[keys], daemon=True).start()
         container.start()
         with forwarding_signals(send):
             for pieces in attached:

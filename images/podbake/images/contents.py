@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import sys
 import tarfile
 from collections.abc import Collection, Iterator
 from typing import IO, Any, Literal, NamedTuple, Protocol, cast
@@ -13,6 +14,11 @@ from podbake.core.cache import Cache, key_of
 from podbake.core.errors import InputError
 from podbake.core.manifest import MANIFEST_PATH, ImageManifest, parse_manifest
 from podbake.images.image import Image, Layer
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 CHUNK = 1 << 20
 MAX_LAYER_BYTES = 64 << 30
@@ -128,7 +134,7 @@ class _Content:
 
 
 _ISAL_ERROR = cast(type[Exception], isal_zlib.error)
-_DAMAGE = (ValueError, EOFError, tarfile.TarError, gzip.BadGzipFile, _ISAL_ERROR)
+_DAMAGE = (ValueError, EOFError, tarfile.TarError, gzip.BadGzipFile, _ISAL_ERROR, zstd.ZstdError)
 
 
 def _inside(name: str) -> str:
@@ -159,9 +165,9 @@ def _members(layer: Layer, blob: IO[bytes]) -> Iterator[tuple[Entry, Readable]]:
     stored = _Hashed(blob, layer.size, f"it is larger than its stated {layer.size} bytes")
     buffered = io.BufferedReader(stored, CHUNK)
     magic = buffered.peek(4)[:4]
-    if magic == b"\x28\xb5\x2f\xfd":
-        raise ValueError("it is compressed with zstd, and only gzip or none is read")
     inflated = cast(Any, igzip).open(buffered) if magic[:2] == b"\x1f\x8b" else buffered
+    if magic == b"\x28\xb5\x2f\xfd" or magic[1:] == b"\x2a\x4d\x18":  # a frame, or one to skip
+        inflated = zstd.open(buffered)
     limit = min(MAX_LAYER_BYTES, RATIO_ALLOWANCE + MAX_RATIO * layer.size)
     plain = _Hashed(cast(IO[bytes], inflated), limit, f"it unpacks past its limit of {limit} bytes")
     stream = _Forward(plain)
@@ -214,6 +220,13 @@ def read_files(layer: Layer, paths: Collection[str]) -> dict[str, bytes]:
                 raise refusal(layer.digest, f"{entry.path} is past {MAX_DOCUMENT_BYTES} bytes")
             found[entry.path] = content.read(entry.size)
     return found
+
+
+def base_layers(image: Image, manifest: ImageManifest) -> list[Layer]:
+    """Those of the system. Where the manifest has no diff ids, they are the lowest."""
+    if not (diff_ids := manifest.base.diff_ids):
+        return list(image.layers[: len(manifest.base.layers)])
+    return [layer for layer in image.layers if layer.diff_id in diff_ids]
 
 
 def read_manifest(image: Image, cache: Cache | None = None) -> ImageManifest:

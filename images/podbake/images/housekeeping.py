@@ -19,13 +19,14 @@ from podbake.core.progress import SILENT, Progress
 from podbake.images.contents import read_manifest
 from podbake.images.image import Image
 from podbake.images.layout import read_layout
+from podbake.images.sandbox import reclaim
 from podbake.resolver.wheels import WheelStore
 
 _HASH = "[0-9a-f]{64}"
 _PARTIAL = r"\.[0-9a-f]{16}\.partial"
 _LARGEST_MANIFEST = 1 << 20
 # Records that name no blob, yet save a build or a push its work and take little room.
-_LASTING_RECORDS = ("registries", "base-facts", "debian-licences", "cpu-builds")
+_LASTING_RECORDS = ("registries", "base-facts", "debian-licences", "cpu-builds", "default-sources")
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def _mentioned(value: object) -> set[str]:
 
 
 def _needed_blobs(cache: Cache, builds: Iterable[Image]) -> set[str]:
-    """In hexadecimal. A base stays: bootstrapping it again would change every image on it."""
+    """In hexadecimal. A base that has no lock stays, as making it again would change it."""
     needed: set[str] = set()
     for record in _named(cache.root / "records" / "bases", _HASH):
         needed |= _mentioned(cache.recall("bases", record.name))
@@ -154,8 +155,14 @@ def survey(cache: Cache) -> list[Item]:
 def _survey(cache: Cache) -> list[Item]:
     builds = last_builds(cache)
     found = [("builds", folder, folder in builds) for folder in _build_folders(cache)]
-    found += _store_items(cache, "layers", _needed_blobs(cache, builds.values()))
-    found += _store_items(WheelStore(cache).cache, "wheels", _needed_wheels(builds.values()))
+    blobs, downloads = _needed_blobs(cache, builds.values()), _needed_wheels(builds.values())
+    for layer in blobs:
+        downloads.update((cache.recall("downloads", layer) or {}).get("files", ()))
+    # Compiled wheels lie among the layers.
+    found += _store_items(cache, "layers", blobs | downloads)
+    found += _store_items(WheelStore(cache).cache, "wheels", downloads)
+    found += [("leftovers", path, False) for path in _named(cache.root / "apt", _HASH)]
+    found += [("leftovers", path, False) for path in _named(cache.root / "conda")]
     for name in ("roots", "layers"):
         found += [("unpacked", path, False) for path in _named(cache.root / "rootfs" / name, _HASH)]
     counted: set[int] = set()
@@ -178,6 +185,8 @@ def prune(cache: Cache, progress: Progress = SILENT, *, everything: bool = False
     with cache.lock("use"):
         removed = [item for item in _survey(cache) if everything or not item.needed]
         for item in removed:
+            if item.path.parent.name == "tmp":
+                reclaim(item.path)
             if item.path.is_dir():
                 shutil.rmtree(item.path)
             else:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, BinaryIO
@@ -20,7 +20,7 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _EMPTY: dict[str, str] = {}  # Docker writes a set as keys with empty objects
 _CONFIG_KEYS = {name: name.title() for name in ("user", "env", "entrypoint", "cmd", "labels")}
 _CONFIG_KEYS |= {"workdir": "WorkingDir", "ports": "ExposedPorts", "volumes": "Volumes"}
-_CONFIG_KEYS |= {"healthcheck": "Healthcheck"}
+_CONFIG_KEYS |= {"healthcheck": "Healthcheck", "stop_signal": "StopSignal"}
 
 
 def digest_of(content: bytes) -> str:
@@ -60,10 +60,17 @@ class ImageConfig:
     ports: tuple[str, ...] = ()  # as "8000/tcp"
     volumes: tuple[str, ...] = ()
     healthcheck: Mapping[str, Any] = field(default_factory=dict)  # in Docker's words
+    stop_signal: str = ""
 
     @property
     def environment(self) -> dict[str, str]:
         return {"PATH": SYSTEM_PATH, **dict(pair.partition("=")[::2] for pair in self.env)}
+
+    def command(self, cmd: Sequence[str], entrypoint: Sequence[str] | None = None) -> list[str]:
+        """What starts. As in Docker, another entrypoint drops the image's `cmd` too."""
+        if entrypoint is None:
+            return [*self.entrypoint, *(cmd or self.cmd)]
+        return [*entrypoint, *cmd]
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "ImageConfig":
@@ -142,3 +149,18 @@ def image_from_blobs(origin: str, manifest: bytes, open_blob: Callable[[str], Bi
         raise InputError(
             f"{origin}: not a valid image: {error}", "Build or fetch the image again."
         ) from error
+
+
+def index_of(images: Sequence[Image]) -> bytes:
+    """The OCI index that offers each image for its architecture."""
+    entries = [
+        {
+            "mediaType": image.media_type,
+            "digest": image.digest,
+            "size": len(image.manifest_bytes),
+            "platform": {"architecture": image.architecture.name, "os": "linux"},
+        }
+        for image in sorted(images, key=lambda image: image.architecture.name)
+    ]
+    index = {"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": entries}
+    return json.dumps(index, sort_keys=True, separators=(",", ":")).encode()

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -24,6 +25,7 @@ from podbake.images.image import (
     checked_digest,
     digest_of,
     image_from_blobs,
+    index_of,
 )
 from podbake.resolver.profile import Profile
 
@@ -79,13 +81,16 @@ def read_layout(folder: Path, architecture: Architecture = AMD64) -> Image:
     return image_from_blobs(str(folder), content, open_blob)
 
 
-def index_files(image: Image, tag: str, names: dict[str, str]) -> dict[str, bytes]:
+def index_files(
+    image: Image, tag: str, names: dict[str, str], nested: bytes | None = None
+) -> dict[str, bytes]:
     """What makes blobs a layout. Before version 25, `docker load` goes by manifest.json."""
-    entry = {"mediaType": image.media_type, "digest": image.digest, "annotations": names}
+    top, kind = (nested, INDEX_TYPE) if nested else (image.manifest_bytes, image.media_type)
+    entry = {"mediaType": kind, "digest": digest_of(top), "annotations": names}
     index = {
         "schemaVersion": 2,
         "mediaType": INDEX_TYPE,
-        "manifests": [{**entry, "size": len(image.manifest_bytes)}],
+        "manifests": [{**entry, "size": len(top)}],
         "annotations": _WRITER,
     }
     for_docker = {
@@ -97,8 +102,8 @@ def index_files(image: Image, tag: str, names: dict[str, str]) -> dict[str, byte
     return {name: json.dumps(document).encode() for name, document in files.items()}
 
 
-def _write_index(image: Image, folder: Path, tag: str) -> None:
-    for name, content in index_files(image, tag, {_REFERENCE_NAME: tag}).items():
+def _write_index(image: Image, folder: Path, tag: str, nested: bytes | None = None) -> None:
+    for name, content in index_files(image, tag, {_REFERENCE_NAME: tag}, nested).items():
         write_atomic(folder / name, content)
 
 
@@ -130,25 +135,43 @@ def refuse_foreign_folder(folder: Path) -> None:
         )
 
 
-def write_layout(image: Image, folder: Path, tag: str) -> None:
-    """The index is written last, so the folder holds the old image or the new, never a mix."""
+def write_layout(image: Image, folder: Path, tag: str, others: Sequence[Image] = ()) -> None:
+    """The index is written last, so the folder holds the old image or the new, never a mix.
+
+    `others` are the same image for other architectures.
+    """
     refuse_foreign_folder(folder)
     folder.mkdir(parents=True, exist_ok=True)
+    images = [image, *others]
+    documents = [each for one in images for each in (one.config_bytes, one.manifest_bytes)]
+    documents += [index_of(images)] if others else []
+    layers = {layer.digest: layer for one in images for layer in one.layers}
     with file_lock(folder):
         write_atomic(folder / "oci-layout", json.dumps(_MARKER))
-        for layer in image.layers:
-            _copy_layer(layer, _blob(folder, layer.digest))
-        for content in (image.config_bytes, image.manifest_bytes):
+        for digest, layer in layers.items():
+            _copy_layer(layer, _blob(folder, digest))
+        for content in documents:
             write_atomic(_blob(folder, digest_of(content)), content)
-        _write_index(image, folder, tag)
-        digests = (image.digest, image.config_digest, *(layer.digest for layer in image.layers))
-        used = {_blob(folder, digest) for digest in digests}
+        _write_index(image, folder, tag, documents[-1] if others else None)
+        used = {_blob(folder, digest) for digest in (*layers, *map(digest_of, documents))}
         for unused in set((folder / "blobs/sha256").iterdir()) - used:
             unused.unlink()
 
 
+def is_output(folder: Path) -> bool:
+    """Whether podbake wrote this layout, or was writing it."""
+    if not (folder / "oci-layout").is_file():
+        return False
+    try:
+        refuse_foreign_folder(folder)
+    except InputError:
+        return False
+    return True
+
+
 def _last_build_folder(profile: Profile, cache: Cache) -> Path:
-    return cache.root / "images" / f"{profile.name}-{key_of(str(profile.path))[:8]}"
+    suffix = profile.architecture.lock_suffix.removesuffix(".lock")
+    return cache.root / "images" / f"{profile.name}-{key_of(str(profile.path))[:8]}{suffix}"
 
 
 def record_build(image: Image, profile: Profile, cache: Cache, tag: str) -> Path:

@@ -6,6 +6,7 @@ system. Only the merged `Tree`, whose paths pass through no link, is written out
 
 import errno
 import hashlib
+import json
 import os
 import shutil
 import stat
@@ -21,6 +22,8 @@ from podbake.images.layerpool import each_layer
 from podbake.images.tree import Tree
 
 _FORMAT = 1
+_ROOT_FORMAT = 2
+_OWNERS = "owners.json"
 KEPT_ROOTS = 6
 _held_until_exit = ExitStack()
 
@@ -41,7 +44,7 @@ def held_rootfs(
     A caller that has their `tree` already passes it: a second one would double its memory.
     """
     keys = [_key(layer) for layer in layers]
-    root = _folder(cache, "roots") / key_of(_FORMAT, keys)
+    root = _folder(cache, "roots") / key_of(_ROOT_FORMAT, keys)
     with cache.lock(f"root-{root.name}", shared=True):
         with cache.lock("unpacking", shared=True), cache.lock(f"merge-{root.name}"):
             merged = not _is_untouched(root, cache)
@@ -54,6 +57,17 @@ def held_rootfs(
         if merged:
             _evict(cache)
         yield root / "tree"
+
+
+def real_owners(root: Path) -> list[tuple[str, int, int, int]]:
+    """Each path whose user, group or mode a root cannot hold: it is all the cache's owner's."""
+    path = root.with_name(_OWNERS)
+    return [tuple(row) for row in json.loads(path.read_bytes())] if path.exists() else []
+
+
+def _stored_mode(entry: Entry) -> int:
+    # Set-id bits would hand out the rights of whoever owns the cache.
+    return entry.mode & 0o1777 | 0o700 if entry.kind == "folder" else entry.mode & 0o777 | 0o400
 
 
 def unpack(layer: Layer, cache: Cache, visit: Visitor | None = None) -> None:
@@ -80,8 +94,7 @@ def _store(path: str, entry: Entry, content: Readable, visit: Visitor | None) ->
         while chunk := content.read(CHUNK):
             stream.write(chunk)
         stream.flush()
-        # Set-id bits would hand out the rights of whoever owns the cache.
-        os.chmod(stream.fileno(), entry.mode & 0o777 | 0o400)
+        os.chmod(stream.fileno(), _stored_mode(entry))
         os.utime(stream.fileno(), (entry.mtime, entry.mtime))
         if visit:
             stream.seek(0)
@@ -106,7 +119,7 @@ def _stamp(path: str) -> list[int]:
 
 
 def _stamp_of_all(top: Path) -> str:
-    digest, pending = hashlib.sha256(), [""]
+    digest, pending = hashlib.sha256(top.with_name(_OWNERS).read_bytes()), [""]
     while pending:
         path = pending.pop()
         stamp = _stamp(f"{top}{path}")
@@ -140,11 +153,15 @@ def _replace(fresh: Path, target: Path, scratch: Path) -> None:
     fresh.rename(target)
 
 
-def _tree_of(layers: Sequence[Layer], cache: Cache) -> Tree:
+def tree_of(layers: Sequence[Layer], cache: Cache, progress: Progress = SILENT) -> Tree:
+    """Each layer is unpacked for it once."""
     tree = Tree()
-    for layer in layers:
-        entries = cache.recall("unpacked", _key(layer))["entries"]
-        tree.add_layer(layer.digest, [Entry(*entry) for entry in entries])
+    with cache.lock("unpacking", shared=True):
+        missing = [layer for layer in layers if not cache.recall("unpacked", _key(layer))]
+        each_layer(unpack, missing, cache, progress, "Unpacking layers")
+        for layer in layers:
+            rows = cache.recall("unpacked", _key(layer))["entries"]
+            tree.add_layer(layer.digest, [Entry._make([*row[:-1], tuple(row[-1])]) for row in rows])
     return tree
 
 
@@ -153,7 +170,7 @@ def _merge(layers: Sequence[Layer], tree: Tree | None, root: Path, cache: Cache)
     with ExitStack() as stack:
         for store in sorted(set(stores)):
             stack.enter_context(cache.lock(f"unpack-{store.name}", shared=True))
-        tree = tree or _tree_of(layers, cache)
+        tree = tree or tree_of(layers, cache)
         scratch = stack.enter_context(cache.scratch())
         (top := scratch / "root" / "tree").mkdir(parents=True)
         paths = [path for path in tree.below("/") if tree.nodes[path].entry.kind != "special"]
@@ -168,8 +185,15 @@ def _merge(layers: Sequence[Layer], tree: Tree | None, root: Path, cache: Cache)
         for path in ["/", *paths]:
             entry = tree.nodes[path].entry
             if entry.kind == "folder":
-                os.chmod(f"{top}{path}", entry.mode & 0o1777 | 0o700)
+                os.chmod(f"{top}{path}", _stored_mode(entry))
                 os.utime(f"{top}{path}", (entry.mtime, entry.mtime))
+        entries = ((path, tree.nodes[path].entry) for path in paths)
+        unlike = [
+            (path, *entry.owner, entry.mode)
+            for path, entry in entries
+            if any(entry.owner) or entry.mode != _stored_mode(entry)
+        ]
+        top.with_name(_OWNERS).write_text(json.dumps(unlike))
         stamp = _stamp_of_all(top)
         _replace(top.parent, root, scratch)
         cache.remember("root-stamps", root.name, stamp)

@@ -1,117 +1,267 @@
-"""Running a command inside an image with bubblewrap: no daemon, and no need of root."""
+"""Running a command over an image's files, with no daemon and no need of root.
+
+Debian's packages, steps and compiling keep what the command changed. Checks and `run` keep nothing.
+`_jail.py` is the process that does it.
+"""
 
 import json
 import os
+import pwd
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import termios
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cache as once
-from pathlib import Path, PurePosixPath
-from typing import IO
+from pathlib import Path
+from typing import IO, Any
 
 from podbake.core.cache import Cache
 from podbake.core.errors import InputError, PodbakeError
 from podbake.core.manifest import DATA_PATH
+from podbake.core.platform import Architecture, runs_natively
 from podbake.core.progress import SILENT, Progress
-from podbake.images.image import SYSTEM_PATH, Image
-from podbake.images.launch import Mount, Outcome, forwarding_signals
-from podbake.images.rootfs import held_rootfs
+from podbake.images.accounts import Accounts, Identity
+from podbake.images.image import Image
+from podbake.images.launch import Mount, Outcome, forwarding_signals, relay_terminal
+from podbake.images.rootfs import held_rootfs, real_owners
 
+HINT = "Allow user namespaces, or start Docker."
 _HOST_FILES = ("/etc/resolv.conf", "/etc/hosts")
 _OUTPUT_TAIL = 64 << 10
-HINT = "Install bubblewrap and allow user namespaces, or start Docker."
+# Each setting, with the value that forbids user namespaces and one that allows them.
+_SETTINGS = {
+    "kernel.apparmor_restrict_unprivileged_userns": ("1", "0"),
+    "kernel.unprivileged_userns_clone": ("0", "1"),
+    "user.max_user_namespaces": ("0", "15000"),
+}
+_SYSCTL = Path("/proc/sys")
+IdMaps = dict[str, list[list[int]]]
+
+
+@dataclass(frozen=True)
+class Job:
+    command: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    user: Identity = field(default_factory=Identity)
+    workdir: str = "/"
+    mounts: Sequence[Mount] = ()
+    network: bool = False
+    architecture: Architecture | None = None  # of the root; by default this host's
+    empty_folders: Sequence[str] = ()  # each is a fresh tmpfs
+    writable: Sequence[str] | None = None  # if given, all else is read-only
+    # Every file is then the user's, and what it writes to a mount is the caller's.
+    as_caller: bool = False
+    terminal: bool = False  # its input is a pty of its own
+
+
+def _subordinate(kind: str) -> list[int] | None:
+    """The first range of ids that this user may hand out."""
+    names = {str(os.geteuid()), *(e.pw_name for e in pwd.getpwall() if e.pw_uid == os.geteuid())}
+    path = Path(f"/etc/sub{kind}")
+    rows = (line.split(":") for line in (path.read_text() if path.exists() else "").split())
+    found = next((row for row in rows if row[0] in names and len(row) == 3), None)
+    return [1, int(found[1]), int(found[2])] if found and shutil.which(f"new{kind}map") else None
+
+
+@once
+def _all_ids() -> IdMaps | None:
+    """The maps under which files can have any owner; None if this user has only one id."""
+    maps: IdMaps = {}
+    for kind, own in (("uid", os.geteuid()), ("gid", os.getegid())):
+        if os.geteuid() == 0:
+            rows = map(str.split, Path(f"/proc/self/{kind}_map").read_text().splitlines())
+            maps[kind] = [[int(first), int(first), int(count)] for first, _, count in rows]
+        elif extra := _subordinate(kind):
+            maps[kind] = [[0, own, 1], extra]
+        else:
+            return None
+    return maps
+
+
+def _emulator(architecture: Architecture | None) -> str | None:
+    """The line that registers qemu for the sandbox alone, unless the host's own serves."""
+    if architecture is None or runs_natively(architecture):
+        return None
+    hosts = _SYSCTL / "fs/binfmt_misc" / f"qemu-{architecture.machine}"
+    if hosts.exists() and "F" in hosts.read_text().partition("flags:")[2].partition("\n")[0]:
+        return None
+    if not (program := qemu(architecture)):
+        raise PodbakeError(
+            f"programs for {architecture} cannot run here without qemu", "Install qemu-user-static."
+        )
+    magic = b"\x7fELF\2\1\1".ljust(16, b"\0") + bytes([2, 0, architecture.elf_machine, 0])
+    mask = b"\xff" * 7 + b"\0" + b"\xff" * 8 + b"\xfe\xff\xff\xff"
+    spelt = ("".join(f"\\x{byte:02x}" for byte in each) for each in (magic, mask))
+    return ":".join(["", "qemu", "M", "", *spelt, program, "FP"])
+
+
+def qemu(architecture: Architecture) -> str | None:
+    names = (f"qemu-{architecture.machine}-static", f"qemu-{architecture.machine}")
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+@contextmanager
+def _jail(plan: dict[str, Any], **streams: Any) -> Iterator["subprocess.Popen[bytes]"]:
+    script = Path(__file__).with_name("_jail.py")
+    with open(os.memfd_create("plan"), "w+b") as file:  # secrets reach no disk
+        file.write(json.dumps(plan).encode())
+        file.seek(0)
+        process = subprocess.Popen(
+            [sys.executable, "-I", "-S", script, str(file.fileno())],
+            env={"PATH": os.environ.get("PATH", os.defpath)},
+            pass_fds=[file.fileno()],
+            start_new_session=True,
+            **streams,
+        )
+    try:
+        yield process
+    finally:
+        process.send_signal(signal.SIGUSR1)
+        process.wait()
+
+
+@contextmanager
+def started(
+    root: Path,
+    job: Job,
+    keep_in: Path | None = None,
+    *,
+    confined: bool = True,
+    whole: bool = False,
+    **streams: Any,
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """The running job, which passes signals on and is killed when the block ends.
+
+    With `keep_in`, that empty folder gets what a successful job changed, or with `whole` all
+    of the root: see `changes`.
+    `streams` are those of `subprocess.Popen`. Only root can run a job that is not `confined`.
+    """
+    ids = None if job.as_caller else _all_ids()
+    own = {"uid": [[job.user.uid, os.geteuid(), 1]], "gid": [[job.user.gid, os.getegid(), 1]]}
+    hosts = [
+        Mount(Path(path), path) for path in _HOST_FILES if job.network and os.path.exists(path)
+    ]
+    mounts: list[list[Any]] = [[None, path, True, True] for path in job.empty_folders]
+    mounts += [
+        [os.path.abspath(each.source), each.target, each.writable, os.path.isdir(each.source)]
+        for each in (*hosts, *job.mounts)
+    ]
+    plan = {
+        "root": str(root.absolute()),
+        "ids": (ids or own) if confined else None,
+        "owners": real_owners(root) if ids else [],
+        "keep": keep_in is not None,
+        "whole": whole,
+        "emulator": _emulator(job.architecture),
+        "mounts": sorted(mounts, key=lambda mount: len(mount[1])),
+        "writable": job.writable,
+        "network": job.network,
+        "terminal": job.terminal,
+        "user": [job.user.uid, job.user.gid, job.user.groups],
+        "workdir": job.workdir,
+        "command": list(job.command),
+        "env": dict(job.env),
+    }
+    with (
+        tempfile.TemporaryDirectory(prefix="podbake-") as spare,
+        _jail({**plan, "work": str(keep_in or spare)}, **streams) as process,
+    ):
+        yield process
+
+
+def run(
+    root: Path, job: Job, keep_in: Path | None = None, timeout: float | None = None, **how: bool
+) -> Outcome:
+    """Wait for the job. `how` is as for `started`."""
+    tail = bytearray()
+
+    def collect() -> None:
+        while chunk := output.read(_OUTPUT_TAIL):
+            tail[:] = (tail + chunk)[-_OUTPUT_TAIL:]
+
+    reading, writing = os.pipe()
+    os.chmod(writing, 0o666)  # any user may open /dev/stdout again
+    with open(reading, "rb", buffering=0) as output:
+        collector = threading.Thread(target=collect, daemon=True)
+        collector.start()
+        streams: dict[str, Any] = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": writing,
+            "stderr": writing,
+        }
+        with open(writing, "wb"), started(root, job, keep_in, **how, **streams) as process:
+            try:
+                status: int | None = process.wait(timeout)
+            except subprocess.TimeoutExpired:
+                status = None
+        collector.join()
+    return Outcome(status, tail.decode(errors="replace"))
+
+
+def reclaim(folder: Path) -> None:
+    """Make the caller's what a killed job left under other ids."""
+    if os.geteuid() and (ids := _all_ids()):
+        with _jail({"work": str(folder), "ids": ids, "command": []}) as process:
+            process.wait()
 
 
 @once
 def why_unavailable() -> str | None:
-    """Why bubblewrap cannot run here; None if it can."""
-    if not sys.platform.startswith("linux") or not shutil.which("bwrap"):
-        return "bubblewrap is not installed"
-    trial = ["bwrap", "--unshare-all", "--unshare-user", "--ro-bind", "/", "/", "--proc", "/proc"]
-    done = subprocess.run([*trial, "--dev", "/dev", "true"], capture_output=True, text=True)
-    return f"bubblewrap cannot start ({done.stderr.strip()})" if done.returncode else None
+    """Why the sandbox cannot start here; None if it can."""
+    if not sys.platform.startswith("linux"):
+        return "the sandbox needs Linux"
+    with tempfile.TemporaryDirectory(prefix="podbake-") as empty:
+        (root := Path(empty, "root")).mkdir()
+        outcome = run(root, Job(["/absent"], as_caller=True))
+    if outcome.status == 127:
+        return None
+    reason = outcome.output.strip().rpartition("\n")[2]
+    for name, (forbidding, allowing) in _SETTINGS.items():
+        setting = _SYSCTL / name.replace(".", "/")
+        if setting.exists() and setting.read_text().strip() == forbidding:
+            return f"user namespaces are forbidden; `sudo sysctl {name}={allowing}` allows them"
+    return f"{reason}; it needs user namespaces and Linux 5.11, and in a container --privileged"
 
 
-def command_line(
-    root: Path,
-    command: Sequence[str],
-    *,
-    env: Mapping[str, str] | None = None,
-    mounts: Sequence[Mount] = (),
-    network: bool = False,
-    user: tuple[int, int] = (0, 0),
-    workdir: str = "/",
-    as_init: bool = False,
-) -> list[str]:
-    """The bubblewrap call that runs a command in a read-only root, with an empty /tmp and /cache.
+def require(purpose: str, *, owners: bool = False) -> None:
+    """Refuse unless the sandbox starts, and with `owners` can give files to any user."""
+    if reason := why_unavailable():
+        raise PodbakeError(
+            f"cannot {purpose}: {reason}", "With Docker, `make image` builds in a container."
+        )
+    if owners and not _all_ids():
+        raise PodbakeError(
+            f"cannot {purpose}: this user has no subordinate ids",
+            "Install uidmap, and run `sudo usermod --add-subuids 200000-265535 --add-subgids "
+            "200000-265535 $USER`.",
+        )
 
-    `env` stands on the command line, where other users can read it. Pass secrets to the process
-    itself, and leave `env` out: bubblewrap then hands its own environment on.
-    """
+
+def image_job(image: Image, root: Path, command: Sequence[str], env: Mapping[str, str]) -> Job:
+    """The command as a container of this image would start it."""
     if reason := why_unavailable():
         raise PodbakeError(f"cannot run inside the image: {reason}", HINT)
-    if network:
-        hosts = [Mount(Path(path), path) for path in _HOST_FILES if os.path.exists(path)]
-        mounts = [*hosts, *mounts]
-    targets = {PurePosixPath(path) for path in ("/proc", "/dev", "/tmp", DATA_PATH)}
-    targets |= {PurePosixPath(mount.target) for mount in mounts}
-    line = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--unshare-user"]
-    line += ["--die-with-parent", "--new-session", "--cap-drop", "ALL"]
-    line += ["--uid", str(user[0]), "--gid", str(user[1])]
-    line += ["--share-net"] if network else []
-    line += ["--as-pid-1"] if as_init else []
-    line += _image_binds(root, PurePosixPath("/"), targets)
-    line += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", DATA_PATH]
-    for mount in sorted(mounts, key=lambda mount: len(mount.target)):
-        line += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
-    line += ["--remount-ro", "/", "--chdir", workdir]
-    if env is not None:
-        line.append("--clearenv")
-        for name, value in {"PATH": SYSTEM_PATH, **env}.items():
-            line += ["--setenv", name, value]
-    return [*line, "--", *command]
-
-
-def _image_binds(root: Path, folder: PurePosixPath, targets: set[PurePosixPath]) -> list[str]:
-    """A mount point cannot be made in a read-only folder, so such a folder is bound in parts."""
-    line = []
-    for child in sorted((root / folder.relative_to("/")).iterdir()):
-        inside = folder / child.name
-        if inside in targets:
-            continue
-        if child.is_symlink():
-            line += ["--symlink", os.readlink(child), str(inside)]
-        elif child.is_dir() and any(inside in target.parents for target in targets):
-            line += ["--dir", str(inside), *_image_binds(root, inside, targets)]
-        else:
-            line += ["--ro-bind", str(child), str(inside)]
-    return line
-
-
-def _user(image: Image) -> tuple[int, int]:
-    """Every file belongs to whoever runs the sandbox, so a named user is just "not root"."""
-    user, _, group = (image.settings.user or "0").partition(":")
-    uid = int(user) if user.isdecimal() else 0 if user == "root" else 65534
-    return uid, int(group) if group.isdecimal() else 0
+    settings = image.settings
+    if not (user := Accounts.of_root(root).identity(settings.user)):
+        raise InputError(
+            f"{image.origin} has no user {settings.user}", "Set `format = 2`, which creates it."
+        )
+    environment = {"HOME": user.home, **settings.environment, **env}
+    return Job(command, environment, user, settings.workdir, architecture=image.architecture)
 
 
 def run_captured(
     image: Image, root: Path, command: Sequence[str], env: Mapping[str, str], timeout: float
 ) -> Outcome:
-    """Run a command in the image's `rootfs`, as its user and without a network."""
-    line = command_line(root, command, env={**image.settings.environment, **env}, user=_user(image))
-    with tempfile.TemporaryFile() as log:
-        try:
-            status: int | None = subprocess.run(
-                line, stdin=subprocess.DEVNULL, stdout=log, stderr=log, timeout=timeout
-            ).returncode
-        except subprocess.TimeoutExpired:
-            status = None
-        log.seek(max(0, os.fstat(log.fileno()).st_size - _OUTPUT_TAIL))
-        return Outcome(status, log.read().decode(errors="replace"))
+    """Run a command in the image's read-only `rootfs`, as its user and without a network."""
+    job = image_job(image, root, command, env)
+    return run(root, replace(job, empty_folders=("/tmp", DATA_PATH), writable=()), None, timeout)
 
 
 def run_attached(
@@ -124,45 +274,57 @@ def run_attached(
     mounts: Sequence[Mount] = (),
     progress: Progress = SILENT,
     output: IO[bytes] | None = None,
+    entrypoint: Sequence[str] | None = None,
+    interactive: bool = False,
 ) -> int:
     """What `docker run --network host` does, on this terminal or into `output`."""
-    arguments = [*image.settings.entrypoint, *(command or image.settings.cmd)]
+    arguments = image.settings.command(command, entrypoint)
     if not arguments:
         raise InputError(f"{image.origin} has no entrypoint", "Name a command after `--`.")
     data.mkdir(parents=True, exist_ok=True)
     with cache.in_use(), held_rootfs(image.layers, cache, progress) as root:
-        line = command_line(
-            root,
-            arguments,
+        job = image_job(image, root, arguments, env or {})
+        # What it writes to a volume is then the caller's. All that its user may write to is open.
+        owned = (path for path, uid, _, _ in real_owners(root) if uid == job.user.uid)
+        tops = _topmost(root, ["/tmp", "/var/tmp", *owned])
+        job = replace(
+            job,
             mounts=[Mount(data, DATA_PATH, writable=True), *mounts],
             network=True,
-            user=_user(image),
-            workdir=image.settings.workdir,
-            as_init=True,
+            writable=tops if job.user.uid else None,
+            as_caller=True,
         )
-        return _wait_passing_signals(line, {**image.settings.environment, **(env or {})}, output)
+        if interactive and os.isatty(0):
+            return _on_terminal(root, job)
+        with started(root, job, stdout=output, stderr=output) as process:
+
+            def send(number: int) -> None:
+                process.send_signal(signal.SIGUSR1 if number == signal.SIGKILL else number)
+
+            with forwarding_signals(send):
+                return process.wait()
 
 
-def _wait_passing_signals(line: list[str], env: dict[str, str], output: IO[bytes] | None) -> int:
-    """bubblewrap dies of a signal without passing it on, so signals go to its child."""
-    reading, writing = os.pipe()
-    with open(reading, "rb") as info:
-        try:
-            process = subprocess.Popen(
-                [line[0], "--info-fd", str(writing), *line[1:]],
-                env=env,
-                stdout=output,
-                stderr=output,
-                pass_fds=[writing],
-                start_new_session=True,
-            )
-        finally:
-            os.close(writing)
-        child = json.loads(info.read() or "{}").get("child-pid", process.pid)
-
-    def send(number: int) -> None:
-        with suppress(ProcessLookupError):
-            os.kill(child, number)
-
-    with forwarding_signals(send):
+def _on_terminal(root: Path, job: Job) -> int:
+    """One of its own, so that it can reach no other program on this one."""
+    ours, theirs = os.openpty()
+    termios.tcsetwinsize(ours, termios.tcgetwinsize(0))
+    streams: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    with open(ours, "rb"), started(root, replace(job, terminal=True), **streams) as process:
+        os.close(theirs)
+        relay_terminal(ours, lambda *size: termios.tcsetwinsize(ours, size))
         return process.wait()
+
+
+def _topmost(root: Path, paths: Sequence[str]) -> list[str]:
+    """Those that exist, pass through no link, and lie in no other of them."""
+    tops: list[str] = []
+    for path in sorted(paths, key=lambda path: path.split("/")):
+        place = Path(f"{root.resolve()}{path}")
+        if (
+            not (tops and path.startswith(f"{tops[-1]}/"))
+            and place.exists()
+            and place.resolve() == place
+        ):
+            tops.append(path)
+    return tops

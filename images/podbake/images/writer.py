@@ -22,6 +22,8 @@ _BLOCK = 1 << 20
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 # Part of every cached layer's key. Raise the number when a layer's bytes change.
 LAYER_FORMAT = (2, __version__, deflate.__version__, _LEVEL)
+Owner = tuple[int, int]  # user and group ids
+ROOT = (0, 0)
 _HEADER = struct.Struct("100s8s8s8s12s12s8s1s100s8s80x155s12x")
 
 
@@ -41,7 +43,7 @@ def tar_header(
     mode: int,
     size: int = 0,
     link: str = "",
-    owner: tuple[int, int] = (0, 0),
+    owner: Owner = ROOT,
 ) -> bytes:
     """ustar, with a pax header for what ustar cannot say. tarfile's bytes vary with Python's."""
     whole = path.lstrip("/").encode(errors="surrogateescape") + (b"/" if kind == FOLDER else b"")
@@ -55,6 +57,9 @@ def tar_header(
         target, records = b"pax", records + _pax_record("linkpath", target)
     if size >= 8**11:
         size, records = 0, records + _pax_record("size", b"%d" % size)
+    if max(owner) >= 8**7:
+        records += _pax_record("uid", b"%d" % owner[0]) + _pax_record("gid", b"%d" % owner[1])
+        owner = ROOT
     numbers = (b"%07o" % mode, b"%07o" % owner[0], b"%07o" % owner[1], b"%011o" % size)
     block = _HEADER.pack(
         name, *numbers, b"%011o" % MTIME, b" " * 8, kind, target, b"ustar\x0000", prefix
@@ -86,6 +91,7 @@ class LayerWriter:
         self._output = output
         self._stored, self._plain = hashlib.sha256(), hashlib.sha256()
         self._pending = bytearray()
+        self.file_bytes = 0
         self.kinds: dict[str, bytes] = {"/": FOLDER}  # Docker rejects a path that stands twice.
 
     def _emit(self, data: bytes | bytearray) -> None:
@@ -105,14 +111,17 @@ class LayerWriter:
         if len(self._pending) >= _BLOCK:
             self._flush(_BLOCK)
 
-    def _begin(self, path: str, kind: bytes, mode: int, size: int = 0, link: str = "") -> None:
+    def _begin(
+        self, path: str, kind: bytes, mode: int, size: int = 0, link: str = "", owner: Owner = ROOT
+    ) -> None:
         self.folder(posixpath.dirname(path))
         if path in self.kinds:
             raise FileExistsError(f"{path} would stand twice in one layer")
         self.kinds[path] = kind
-        self.write(tar_header(path, kind, mode, size, link))
+        self.file_bytes += size
+        self.write(tar_header(path, kind, mode, size, link, owner))
 
-    def folder(self, path: str, mode: int = 0o755, owner: tuple[int, int] = (0, 0)) -> None:
+    def folder(self, path: str, mode: int = 0o755, owner: Owner = ROOT) -> None:
         if path not in self.kinds:
             self.folder(posixpath.dirname(path))
             self.kinds[path] = FOLDER
@@ -120,11 +129,13 @@ class LayerWriter:
         elif self.kinds[path] != FOLDER:
             raise FileExistsError(f"{path} would be both a file and a folder")
 
-    def file(self, path: str, content: bytes, mode: int = 0o644) -> None:
-        self.stream(path, [content], len(content), mode)
+    def file(self, path: str, content: bytes, mode: int = 0o644, owner: Owner = ROOT) -> None:
+        self.stream(path, [content], len(content), mode, owner)
 
-    def stream(self, path: str, chunks: Iterable[bytes], size: int, mode: int) -> None:
-        self._begin(path, FILE, mode, size)
+    def stream(
+        self, path: str, chunks: Iterable[bytes], size: int, mode: int, owner: Owner = ROOT
+    ) -> None:
+        self._begin(path, FILE, mode, size, owner=owner)
         for chunk in chunks:
             self.write(chunk)
         self.write(_padding(size))
@@ -142,12 +153,12 @@ class LayerWriter:
         self._emit(struct.pack("<II", crc, size & 0xFFFFFFFF))
         self.write(_padding(size))
 
-    def hard_link(self, path: str, target: str, mode: int) -> None:
-        """The mode must be the file's own: a link's header overwrites it."""
-        self._begin(path, HARD_LINK, mode, link=target.lstrip("/"))
+    def hard_link(self, path: str, target: str, mode: int, owner: Owner = ROOT) -> None:
+        """The mode and owner must be the file's own: a link's header overwrites them."""
+        self._begin(path, HARD_LINK, mode, link=target.lstrip("/"), owner=owner)
 
-    def symlink(self, path: str, target: str) -> None:
-        self._begin(path, SYMLINK, 0o777, link=target)
+    def symlink(self, path: str, target: str, owner: Owner = ROOT) -> None:
+        self._begin(path, SYMLINK, 0o777, link=target, owner=owner)
 
     def finish(self, *, end_archive: bool = True) -> StoredLayer:
         self.write(bytes(1024 if end_archive else 0))
@@ -179,4 +190,9 @@ def cached_layer(
         return vars(writer.stored)
 
     record = cache.recall_or_build("layers", key_of(LAYER_FORMAT, inputs), build)
-    return StoredLayer(**record).in_cache(cache, content)
+    return recorded_layer(record, cache, content)
+
+
+def recorded_layer(record: Record, cache: Cache, content: str) -> Layer:
+    stored = StoredLayer(record["digest"], record["size"], record["diff_id"])
+    return stored.in_cache(cache, content)

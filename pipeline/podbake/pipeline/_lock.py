@@ -1,6 +1,6 @@
 """Which locks a relock may touch, and whether they are current."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,10 +9,14 @@ from packaging.utils import canonicalize_name
 
 from podbake.core.cache import Cache
 from podbake.core.errors import InputError
+from podbake.core.platform import ARCHITECTURES
 from podbake.core.progress import SILENT, Progress
-from podbake.images.base.pinned import lock_base, locked_digest
+from podbake.images.bake.compiling import compiler_for
+from podbake.images.base.locking import lock_stage, require_current_base, stored_lock
+from podbake.images.base.plan import needs_lock
+from podbake.pipeline._profiles import for_platforms, named_or_local, reloaded, with_stages
 from podbake.resolver.freshness import relock_hint, require_current
-from podbake.resolver.loader import is_read_only, load_profiles
+from podbake.resolver.loader import is_read_only, load_profile
 from podbake.resolver.lock import read_lock
 from podbake.resolver.profile import Profile, Venv
 from podbake.resolver.torch import refuse_wrong_packages
@@ -29,19 +33,34 @@ def lock(
     check: bool = False,
     upgrade: bool = False,
     upgrade_packages: Sequence[str] = (),
+    platform: str | None = None,
+    args: Mapping[str, str] | None = None,
     cache: Cache | None = None,
     progress: Progress = SILENT,
 ) -> Locked:
     """Bring the locks of these profiles up to date, keeping the pins that they have."""
-    loaded = load_profiles(profiles, "Name one, or run `podbake init`.")
+    names, cache = (
+        named_or_local(profiles, "Name one, or run `podbake init`."),
+        cache or Cache.default(),
+    )
+    loaded = [each for name in names for each in _locked_platforms(name, platform, args)]
     if not check:
-        return Locked(
-            _relock(loaded, upgrade_packages, upgrade, cache or Cache.default(), progress)
-        )
+        return Locked(_relock(loaded, upgrade_packages, upgrade, cache, progress))
     if upgrade or upgrade_packages:
         raise InputError("--check changes nothing, so it cannot upgrade", "Leave one of them out.")
-    problems = _problems(loaded)
+    problems = _problems([each for profile in loaded for each in with_stages(profile)], cache)
     return Locked(problems, passed=not any(problems.values()))
+
+
+def _locked_platforms(
+    name: str | Path, platform: str | None, args: Mapping[str, str] | None
+) -> list[Profile]:
+    """Those that it lists, and any other that it has been locked for."""
+    listed = for_platforms(name, platform, args)
+    path, own = listed[0].path, {each.architecture for each in listed}
+    others = (each for each in ARCHITECTURES.values() if not platform and each not in own)
+    locked = (each for each in others if path.with_name(f"base{each.lock_suffix}").exists())
+    return [*listed, *(load_profile(path, architecture, args) for architecture in locked)]
 
 
 def _venvs(profiles: Sequence[Profile]) -> dict[Path, Venv]:
@@ -63,11 +82,17 @@ def _problem(verify: Callable[[], object]) -> list[str]:
     return []
 
 
-def _problems(profiles: Sequence[Profile]) -> dict[Path, list[str]]:
+def _bases(profiles: Sequence[Profile]) -> dict[Path, Profile]:
+    """Each that has a base.lock to keep, after its parents."""
+    stages = (stage for profile in profiles for stage in profile.chain)
+    return {stage.base_lock_path: stage for stage in stages if needs_lock(stage)}
+
+
+def _problems(profiles: Sequence[Profile], cache: Cache) -> dict[Path, list[str]]:
     found = {path: _problem(partial(_verify, venv)) for path, venv in _venvs(profiles).items()}
-    for base in (profile.base for profile in profiles):
-        if base.lock_path:
-            found[base.lock_path] = _problem(partial(locked_digest, base))
+    for path, stage in _bases(profiles).items():
+        if (problem := _problem(partial(require_current_base, stage, cache))) or path.exists():
+            found[path] = problem
     return found
 
 
@@ -88,6 +113,21 @@ def _refuse_unknown(packages: Sequence[str], owned: Sequence[Venv], others: Sequ
             )
 
 
+def _relock_base(
+    stage: Profile, packages: Collection[str], upgrade: bool, cache: Cache, progress: Progress
+) -> list[str]:
+    from podbake.images.base.apt import OutOfReach
+
+    try:
+        return lock_stage(stage, cache, progress, upgrade=upgrade, moving=packages)
+    except OutOfReach as error:
+        # Format 1 could always be locked where there is no apt, or no way to Debian's archive.
+        if stage.format > 1 or packages or (upgrade and stage.base_lock_path.exists()):
+            raise
+        progress.note(f"{stage.base_lock_path} is left to the next build: {error.message}")
+        return []
+
+
 def _relock(
     profiles: Sequence[Profile],
     packages: Sequence[str],
@@ -97,24 +137,34 @@ def _relock(
 ) -> dict[Path, list[str]]:
     from podbake.resolver.resolve import lock_venv
 
-    venvs = _venvs(profiles)
-    named = {profile.path for profile in profiles if not is_read_only(profile.path)}
+    everything = [each for profile in profiles for each in with_stages(profile)]
+    named = {profile.path for profile in everything if not is_read_only(profile.path)}
     if upgrade and not named:
         raise InputError("the built-in profiles are read-only", "Copy one under ./profiles.")
-    owned = [venv for venv in venvs.values() if venv.profile_path in named]
-    _refuse_unknown(packages, owned, list(venvs.values()))
+    bases = _bases(everything)
+    moving = {
+        path: {name for each in lock.sets.values() for name in each.pins if name in packages}
+        for path, stage in bases.items()
+        if stage.path in named and (lock := stored_lock(stage, cache))
+    }
+    venvs = list(_venvs(everything).values())
+    wheels = [name for name in packages if not any(name in names for names in moving.values())]
+    _refuse_unknown(wheels, [venv for venv in venvs if venv.profile_path in named], venvs)
     changes: dict[Path, list[str]] = {}
     with cache.in_use():
-        for path, venv in venvs.items():
-            if venv in owned:
-                changes[path] = lock_venv(
-                    venv, cache, progress, upgrade=packages, upgrade_all=upgrade
-                )
-            else:
-                outdated = not is_read_only(path) and _problem(partial(_verify, venv))
-                changes[path] = lock_venv(venv, cache, progress) if outdated else []
-        for profile in profiles:
-            if (base_lock := profile.base.lock_path) and base_lock not in changes:
-                moves = upgrade and profile.chain[0].path in named
-                changes[base_lock] = lock_base(profile.base, cache, progress, upgrade=moves)
+        for path, stage in bases.items():
+            stage = reloaded(stage) if stage.parent else stage
+            found = _relock_base(
+                stage, moving.get(path, ()), upgrade and stage.path in named, cache, progress
+            )
+            changes |= {path: found} if path.exists() else {}
+        for profile in (each for one in profiles for each in with_stages(reloaded(one))):
+            for venv in (each for each in profile.venvs.values() if each.lock_path not in changes):
+                relock = partial(lock_venv, compiler=compiler_for(profile, venv, cache, progress))
+                if venv.profile_path in named:
+                    found = relock(venv, cache, progress, upgrade=packages, upgrade_all=upgrade)
+                else:
+                    outdated = not is_read_only(venv.lock_path) and _problem(partial(_verify, venv))
+                    found = relock(venv, cache, progress) if outdated else []
+                changes[venv.lock_path] = found
     return changes

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -13,7 +14,7 @@ from podbake.core.manifest import DATA_PATH
 from podbake.core.progress import SILENT, Progress
 from podbake.images.launch import Mount, Outcome, RunOptions, split_volume
 from podbake.images.layout import default_tag, last_built
-from podbake.resolver.loader import load_profile
+from podbake.pipeline._profiles import for_platforms
 from podbake.resolver.profile import Profile
 
 _TOKEN = "PODBAKE_API_TOKEN"
@@ -27,16 +28,25 @@ def run(
     volumes: Sequence[str] = (),
     port: int | None = None,
     gpus: bool = False,
+    entrypoint: Sequence[str] | None = None,
+    interactive: bool = False,
+    platform: str | None = None,
     capture: bool = True,
     cache: Cache | None = None,
     progress: Progress = SILENT,
 ) -> Outcome:
     """Run the image last built, and wait for it to end."""
-    loaded, cache = load_profile(profile), cache or Cache.default()
+    loaded, cache = for_platforms(profile, platform)[0], cache or Cache.default()
     variables = {**({_TOKEN: os.environ[_TOKEN]} if _TOKEN in os.environ else {}), **(env or {})}
-    if not port and loaded.runtime and not command:
+    if not port and loaded.runtime and not command and entrypoint is None:
         port = int(chosen) if (chosen := variables.get("PODBAKE_PORT", "")).isdecimal() else 8000
-    options = RunOptions(command, variables, [*map(_mount, volumes)], port, gpus)
+    elif not port and loaded.expose and not command and entrypoint is None:
+        port = int(loaded.expose[0].partition("/")[0])
+    options = RunOptions(
+        command, variables, [*map(_mount, volumes)], port, gpus, entrypoint, interactive
+    )
+    if loaded.expose and not loaded.runtime:
+        options = replace(options, image_port=loaded.expose[0])
     with tempfile.TemporaryFile() as log:
         status = _start(str(profile), loaded, options, log if capture else None, cache, progress)
         log.seek(0)
@@ -85,6 +95,8 @@ def _start(
                 mounts=[mount for mount in options.mounts if mount.target != DATA_PATH],
                 progress=progress,
                 output=output,
+                entrypoint=options.entrypoint,
+                interactive=options.interactive,
             )
         # Its own tag: the image may have failed its checks, and `latest` stands for a pass.
         daemon.load(image, f"{name}:run", progress)

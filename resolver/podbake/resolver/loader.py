@@ -88,14 +88,16 @@ def load_profile(
     name: str | Path,
     architecture: Architecture | None = None,
     args: Mapping[str, str] | None = None,
+    root_lock: BaseLock | None = None,
 ) -> Profile:
     """A profile by name (under ./profiles, else built in) or by its folder.
 
     It is for one architecture: by default this host's if the profile lists that, else its first.
+    `root_lock` stands in for its base.lock.
     """
     folders = [] if isinstance(name, Path) else [Path("profiles"), BUILT_IN]
     path = _find(str(name), folders, Path())
-    profile = _load(path, _Request(architecture or AMD64, args or {}))
+    profile = _load(path, _Request(architecture or AMD64, args or {}), root_lock)
     usual = max(profile.platforms, key=runs_natively)
     if not architecture and usual != AMD64:
         profile = _load(path, _Request(usual, args or {}))
@@ -124,7 +126,7 @@ def _load_named(name: str, by: Path, request: _Request) -> Profile:
     return _load(path, replace(request, trail=(*request.trail, by)))
 
 
-def _load(path: Path, request: _Request) -> Profile:
+def _load(path: Path, request: _Request, lock: BaseLock | None = None) -> Profile:
     document = read_toml(path)
     extends, own_args = document.get("extends"), document.get("args")
     parent = _load_named(extends, path, request) if isinstance(extends, str) else None
@@ -134,7 +136,8 @@ def _load(path: Path, request: _Request) -> Profile:
     file = read_profile_file(path, args, document)
     if parent:
         _refuse_changes(file, path, parent)
-    lock = read_base_lock(path.with_name(f"base{request.architecture.lock_suffix}")) or BaseLock()
+    lock_path = path.with_name(f"base{request.architecture.lock_suffix}")
+    lock = lock or read_base_lock(lock_path) or BaseLock()
     base = parent.base if parent else _base(file, path, lock, request.architecture)
 
     def platform(python: str | None) -> Platform:

@@ -7,9 +7,18 @@ from typing import Annotated, Any
 import typer
 
 from podbake import pipeline
-from podbake.cli.console import AsJson, TerminalProgress, new_app, print_json, print_table
+from podbake.cli.console import (
+    Arguments,
+    AsJson,
+    PlatformOption,
+    TerminalProgress,
+    new_app,
+    print_json,
+    print_table,
+)
 from podbake.core.manifest import ImageManifest
-from podbake.core.text import format_size
+from podbake.core.text import format_size, printable
+from podbake.images.launch import parse_variable
 from podbake.pipeline import Build
 
 app = new_app()
@@ -32,6 +41,15 @@ def build(
         bool, typer.Option("--refresh-base", help="Take today's Debian, or base image.")
     ] = False,
     as_json: AsJson = False,
+    locked: Annotated[
+        bool, typer.Option("--locked", help="Refuse to write or change a lock.")
+    ] = False,
+    verify: Annotated[
+        bool,
+        typer.Option("--verify", help="Build it again afresh, and name each file that differs."),
+    ] = False,
+    platform: PlatformOption = None,
+    args: Arguments = None,
 ) -> None:
     """Bake a profile into an image and check it. Only an image that passes is loaded or pushed."""
     progress = TerminalProgress()
@@ -43,6 +61,10 @@ def build(
         push=push,
         check=not no_check,
         refresh_base=refresh_base,
+        locked=locked,
+        verify=verify,
+        platform=platform,
+        args=dict(parse_variable(text, "--arg") for text in args or ()),
         progress=progress,
     )
     manifest = result.manifest
@@ -51,7 +73,8 @@ def build(
     else:
         _print(result, manifest, profile)
     if result.failed:
-        progress.note("The image did not pass its checks, so it was neither loaded nor pushed.")
+        cause = "is not reproducible" if result.differences else "did not pass its checks"
+        progress.note(f"The image {cause}, so it was neither loaded nor pushed.")
         raise typer.Exit(1)
 
 
@@ -60,6 +83,7 @@ def _as_json(result: Build, manifest: ImageManifest) -> dict[str, Any]:
     return {
         "format": 1,
         "profile": manifest.profile,
+        "platform": str(result.image.architecture),
         "tag": result.tag,
         "digest": result.image.digest,
         "layout": str(result.layout),
@@ -70,6 +94,8 @@ def _as_json(result: Build, manifest: ImageManifest) -> dict[str, Any]:
             for name, venv in manifest.venvs.items()
         },
         "checks": result.report and result.report.as_json(),
+        "differences": result.differences,
+        "others": [_as_json(other, other.manifest) for other in result.others],
         "loaded": result.loaded,
         "pushed": pushed
         and {
@@ -84,8 +110,17 @@ def _print(result: Build, manifest: ImageManifest, profile: str) -> None:
     if result.report:
         from podbake.cli.reports import print_report
 
-        print_report(result.report)
-        print()
+        for each in (*result.others, result):
+            print(end=f"{each.image.architecture}\n" if result.others else "")
+            print_report(each.report or result.report)
+            print()
+    if result.differences is not None:
+        verdict = (
+            "A second build differs:"
+            if result.differences
+            else "A second build gave the same image."
+        )
+        print(verdict, *map(printable, result.differences), sep="\n  ", end="\n\n")
     rows = [
         (name, str(len(venv.wheels)), format_size(venv.size))
         if venv.baked
@@ -103,4 +138,6 @@ def _print(result: Build, manifest: ImageManifest, profile: str) -> None:
         print(f"pushed  {pushed.reference} ({sent})")
     if not result.failed:
         print(f"run     podbake run {shlex.quote(profile)}")
+    for other in result.others:
+        print(f"also    {other.image.digest} ({other.image.architecture})")
     print(f"digest  {image.digest}")

@@ -5,7 +5,15 @@ from typing import Annotated
 import typer
 
 from podbake import pipeline
-from podbake.cli.console import AsJson, TerminalProgress, new_app, print_json
+from podbake.cli.console import (
+    Arguments,
+    AsJson,
+    PlatformOption,
+    TerminalProgress,
+    new_app,
+    print_json,
+)
+from podbake.images.launch import parse_variable
 
 app = new_app()
 
@@ -24,16 +32,20 @@ def lock(
         typer.Option("--upgrade-package", "-P", metavar="NAME", help="Let this pin move."),
     ] = None,
     upgrade: Annotated[
-        bool, typer.Option("--upgrade", help="Let every pin move, and the base image.")
+        bool, typer.Option("--upgrade", help="Let every pin move, the base's too.")
     ] = False,
     as_json: AsJson = False,
+    platform: PlatformOption = None,
+    args: Arguments = None,
 ) -> None:
-    """Resolve each venv for the image's platform, keeping the pins that it has."""
+    """Lock the base and each venv, keeping the pins that they have."""
     locked = pipeline.lock(
         *profiles or (),
         check=check,
         upgrade=upgrade,
         upgrade_packages=packages or (),
+        platform=platform,
+        args=dict(parse_variable(text, "--arg") for text in args or ()),
         progress=TerminalProgress(),
     )
     lines = locked.locks

@@ -5,10 +5,11 @@ from typing import Annotated
 import typer
 
 from podbake import pipeline
-from podbake.cli.console import TerminalProgress, new_app
+from podbake.cli.console import PlatformOption, TerminalProgress, new_app
 from podbake.images.launch import parse_variable
 
 app = new_app()
+_SHELL = ("/bin/sh", "-c", 'exec "$(command -v bash || echo /bin/sh)" "$@"', "sh")
 
 
 @app.command()
@@ -18,7 +19,8 @@ def run(
         list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Instead of serving.")
     ] = None,
     port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="On loopback; 8000 when serving.")
+        int | None,
+        typer.Option(min=1, max=65535, help="On loopback; by default the one that it serves."),
     ] = None,
     env: Annotated[
         list[str] | None, typer.Option("--env", "-e", metavar="NAME[=VALUE]", help="Repeatable.")
@@ -28,8 +30,14 @@ def run(
         typer.Option("--volume", "-v", metavar="SOURCE:/TARGET[:rw]", help="Repeatable."),
     ] = None,
     gpus: Annotated[bool, typer.Option("--gpus", help="Give it the GPUs (Docker).")] = False,
+    entrypoint: Annotated[
+        str | None, typer.Option(metavar="PROGRAM", help='Start this instead; "" for none.')
+    ] = None,
+    shell: Annotated[bool, typer.Option("--shell", help="Open a shell in it.")] = False,
+    platform: PlatformOption = None,
 ) -> None:
-    """Run the image last built: in Docker, or with bubblewrap where no engine answers."""
+    """Run the image last built: in Docker, or in the sandbox where no engine answers."""
+    program = None if entrypoint is None else [entrypoint] * bool(entrypoint)
     outcome = pipeline.run(
         profile,
         command or (),
@@ -37,6 +45,9 @@ def run(
         volumes=volumes or (),
         port=port,
         gpus=gpus,
+        entrypoint=_SHELL if shell and program is None else program,
+        interactive=shell,
+        platform=platform,
         capture=False,
         progress=TerminalProgress(),
     )

@@ -5,33 +5,38 @@ from collections.abc import Sequence
 
 from podbake.core.manifest import DATA_PATH
 from podbake.core.version import __version__
+from podbake.images.accounts import DEFAULT_USER
 from podbake.images.base import BaseImage
+from podbake.images.environment import environment_of
 from podbake.images.image import (
     CONFIG_TYPE,
+    CONTENT_ANNOTATION,
     MANIFEST_TYPE,
-    SYSTEM_PATH,
     Image,
     ImageConfig,
     Layer,
     digest_of,
 )
-from podbake.resolver.profile import Profile
+from podbake.resolver.profile import Healthcheck, Profile
 
-DEFAULT_USER = "10001:10001"
 _OCI = "org.opencontainers.image"
+_CREATED = "2000-01-01T00:00:00Z"
 
 
-def _environment(profile: Profile, base: BaseImage) -> dict[str, str]:
-    environment = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8", **base.environment}
-    baked = [venv for venv in profile.venvs.values() if venv.bake]
-    first = [venv for venv in baked if venv.name == "main" or len(baked) == 1]
-    environment["PATH"] = ":".join([*(f"{venv.path}/bin" for venv in first), environment["PATH"]])
-    # Libraries ask for a user's name and home, and the user has no passwd entry.
-    if not profile.user or profile.user[0].isdigit():
-        environment |= {"USER": "podbake", "HOME": "/tmp"}
-    if profile.runtime:
-        environment |= {"PODBAKE_DATA": DATA_PATH, "HOME": f"{DATA_PATH}/home"}
-    return environment | dict(profile.env)
+def _healthcheck(check: Healthcheck | None) -> dict[str, object]:
+    if not check:
+        return {}
+    seconds = {
+        "Interval": check.interval,
+        "Timeout": check.timeout,
+        "StartPeriod": check.start_period,
+    }
+    timing = {key: round(value * 1e9) for key, value in seconds.items() if value}
+    return {
+        "Test": ["CMD", *check.cmd],
+        **timing,
+        **({"Retries": check.retries} if check.retries else {}),
+    }
 
 
 def _settings(profile: Profile, base: BaseImage) -> ImageConfig:
@@ -42,6 +47,7 @@ def _settings(profile: Profile, base: BaseImage) -> ImageConfig:
         f"{_OCI}.base.digest": base.digest,
         "podbake.version": __version__,
     }
+    environment = environment_of(profile, base.environment)
     entrypoint, cmd = profile.entrypoint, profile.cmd
     if profile.runtime and entrypoint is None:
         entrypoint = (f"{profile.venvs['main'].path}/bin/python", "-m", "podbake.runtime.boot")
@@ -49,13 +55,15 @@ def _settings(profile: Profile, base: BaseImage) -> ImageConfig:
         cmd = ("/bin/sh",)
     return ImageConfig(
         user=profile.user or DEFAULT_USER,
-        env=tuple(f"{name}={value}" for name, value in sorted(_environment(profile, base).items())),
+        env=tuple(f"{name}={value}" for name, value in sorted(environment.items())),
         entrypoint=entrypoint or (),
         cmd=cmd or (),
         workdir=profile.workdir or "/",
         labels={**labels, **profile.labels},
-        ports=("8000/tcp",) * profile.runtime,
-        volumes=(DATA_PATH,) * profile.runtime,
+        ports=("8000/tcp",) * profile.runtime + profile.expose,
+        volumes=(DATA_PATH,) * profile.runtime + profile.volumes,
+        healthcheck=_healthcheck(profile.healthcheck),
+        stop_signal=profile.stop_signal or "",
     )
 
 
@@ -68,7 +76,14 @@ def describe_image(profile: Profile, base: BaseImage, layers: Sequence[Layer]) -
         {
             "architecture": profile.base.target.architecture.name,
             "os": "linux",
-            "created": "2000-01-01T00:00:00Z",
+            "created": _CREATED,
+            "history": [
+                {
+                    "created": _CREATED,
+                    "created_by": f"podbake: {layer.annotations.get(CONTENT_ANNOTATION)}",
+                }
+                for layer in layers
+            ],
             "config": _settings(profile, base).as_json(),
             "rootfs": {"type": "layers", "diff_ids": [layer.diff_id for layer in layers]},
         }

@@ -9,6 +9,8 @@ from podbake.resolver.wheels import Wheel
 
 MAX_LAYERS = 125
 _OWN_LAYER_BYTES = 4_000_000
+# From this size a wheel lies below a base that podbake made, which Debian changes weekly.
+_HEAVY_BYTES = 1 << 23
 # (smallest wheel, buckets). Most pins are tiny, so the tiny ones lie on top, where a change
 # makes Docker pull least.
 _TIERS = ((1_000_000, 12), (150_000, 8), (0, 4))
@@ -23,6 +25,10 @@ class Placement:
 
 
 LayerPlan = tuple[Placement, ...]
+
+
+def is_heavy(plan: LayerPlan) -> bool:
+    return len(plan) == 1 and plan[0].wheel.size >= _HEAVY_BYTES and not plan[0].wheel.local
 
 
 def stage_budget(layers_left: int) -> int:

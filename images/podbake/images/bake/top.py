@@ -48,11 +48,12 @@ def _runtime_files() -> dict[str, bytes]:
 
 
 def _skeleton(writer: LayerWriter, venv: Venv, base: BaseImage) -> None:
-    interpreter = base.record.interpreter
+    python = base.python(venv.target.python)
+    interpreter = python.interpreter.path
     settings = (
         f"home = {os.path.dirname(interpreter)}\n"
         "include-system-site-packages = false\n"
-        f"version = {base.python_version}\n"
+        f"version = {python.version}\n"
     )
     writer.folder(venv.site_packages)
     writer.file(f"{venv.path}/pyvenv.cfg", settings.encode())
@@ -75,7 +76,8 @@ def _runtime(
         for name, content in files.items()
         if name.endswith(".py") and not name.startswith(_SOURCE_ONLY)
     ]
-    with bytecode(key, lambda: sources, base.interpreter, cache) as compiled_form:
+    interpreter = base.python(main.target.python).interpreter
+    with bytecode(key, lambda: sources, interpreter, cache) as compiled_form:
         for name, content in files.items():
             writer.file(f"{RUNTIME_PATH}/{name}", content)
             if compiled := compiled_form(name):
@@ -89,11 +91,14 @@ def top_layer(
     profile: Profile,
     base: BaseImage,
     locks: Mapping[str, Lock],
-    manifest: Callable[[], ImageManifest],
+    manifest: Callable[[], ImageManifest] | None,
     manifest_key: str,
     cache: Cache,
 ) -> Layer:
-    """`manifest` is called only if no layer is cached for `manifest_key`."""
+    """`manifest` is called only if no layer is cached for `manifest_key`.
+
+    Without one, this is what steps need below them, so that the venvs work.
+    """
     files = _runtime_files() if profile.runtime else {}
     code = key_of(
         _SOURCE_ONLY, [(name, hashlib.sha256(data).hexdigest()) for name, data in files.items()]
@@ -105,7 +110,8 @@ def top_layer(
     }
 
     def write(writer: LayerWriter) -> None:
-        writer.file(MANIFEST_PATH, manifest().model_dump_json(indent=1).encode())
+        if manifest:
+            writer.file(MANIFEST_PATH, manifest().model_dump_json(indent=1).encode())
         for path, text in unbaked.items():
             writer.file(path, text.encode())
         for venv in profile.venvs.values():
@@ -114,4 +120,7 @@ def top_layer(
         if profile.runtime:
             _runtime(writer, files, code, profile.venvs["main"], base, cache)
 
-    return cached_layer(cache, (manifest_key, code, unbaked), "top", write)
+    pythons = [(each.version, each.interpreter.identity) for each in base.pythons.values()]
+    venvs = [venv.site_packages for venv in profile.venvs.values() if venv.bake]
+    inputs = (manifest_key, code, unbaked, pythons, venvs)
+    return cached_layer(cache, inputs, "top" if manifest else "venvs", write)

@@ -2,15 +2,17 @@
 
 import errno
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
-from typing import IO
+from typing import IO, Any
 
 from podbake.core.cache import Cache
 from podbake.core.errors import PodbakeError
+from podbake.core.platform import AMD64, Architecture, runs_natively
 from podbake.images.image import Layer
 
 _UNPACKING = Lock()
@@ -25,6 +27,7 @@ class Interpreter:
     layers: Sequence[Layer]
     cache: Cache
     foreign: bool  # from a registry, so kept in a sandbox where there is one
+    architecture: Architecture = AMD64
 
     @cached_property
     def _root(self) -> Path:
@@ -32,19 +35,27 @@ class Interpreter:
 
         return rootfs(self.layers, self.cache)
 
-    def _command(self, arguments: list[str], environment: dict[str, str]) -> list[str]:
+    @contextmanager
+    def _started(self, arguments: list[str], **streams: Any) -> Iterator["subprocess.Popen[bytes]"]:
+        from podbake.images import sandbox
+
         with _UNPACKING:
             root = self._root
-        if self.foreign:
-            from podbake.images.sandbox import command_line, why_unavailable
-
-            if not why_unavailable():
-                return command_line(root, [self.path, *arguments], env=environment)
+        environment = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
+        emulated = not runs_natively(self.architecture)
+        if emulated or (self.foreign and not sandbox.why_unavailable()):
+            command = [self.path, *arguments]
+            job = sandbox.Job(command, environment, architecture=self.architecture, as_caller=True)
+            with sandbox.started(root, job, **streams) as process:
+                yield process
+            return
         # Through the base's own loader, which needs neither root nor namespaces.
         libraries = ":".join(f"{root}{folder}" for folder in self.library_folders)
-        loader = [f"{root}{self.loader}", "--inhibit-cache", "--library-path", libraries]
+        command = [f"{root}{self.loader}", "--inhibit-cache", "--library-path", libraries]
         environment["PYTHONHOME"] = str(Path(f"{root}{self.path}").parents[1])
-        return [*loader, f"{root}{self.path}", *arguments]
+        command += [f"{root}{self.path}", *arguments]
+        with subprocess.Popen(command, env=environment, cwd="/", **streams) as process:
+            yield process
 
     def run(
         self,
@@ -52,17 +63,13 @@ class Interpreter:
         stdin: IO[bytes] | int = subprocess.DEVNULL,
         stdout: IO[bytes] | int = subprocess.PIPE,
     ) -> "subprocess.CompletedProcess[bytes]":
-        environment = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
-        command = self._command(["-S", "-s", "-B", "-Wignore", "-c", code], environment)
+        arguments = ["-S", "-s", "-B", "-Wignore", "-c", code]
         try:
-            return subprocess.run(
-                command,
-                env=environment,
-                cwd="/",
-                stdin=stdin,
-                stdout=stdout,
-                stderr=subprocess.PIPE,
-            )
+            with self._started(
+                arguments, stdin=stdin, stdout=stdout, stderr=subprocess.PIPE
+            ) as process:
+                output, errors = process.communicate()
+            return subprocess.CompletedProcess(arguments, process.returncode, output, errors)
         except OSError as error:
             if error.errno not in (errno.ENOEXEC, errno.EACCES):
                 raise

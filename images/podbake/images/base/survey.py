@@ -4,16 +4,19 @@ import hashlib
 import posixpath
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from podbake.core.cache import Cache
+from podbake.core.cache import Cache, Record, key_of
 from podbake.core.errors import InputError
 from podbake.core.platform import AMD64, Architecture
+from podbake.core.progress import Progress
+from podbake.images import rootfs
 from podbake.images.base.interpreter import Interpreter
+from podbake.images.changes import DPKG_STATUS, installed_packages
 from podbake.images.contents import read_layer
-from podbake.images.image import Layer
-from podbake.images.rootfs import rootfs
+from podbake.images.image import Image, Layer
 from podbake.images.tree import Tree
 
 _REPORT = """
@@ -31,18 +34,61 @@ def tree_of(layers: Sequence[Layer]) -> Tree:
     return tree
 
 
+def _text(tree: Tree, root: Path, path: str) -> str:
+    file = Path(f"{root}{tree.resolve(path)}")
+    return file.read_text("utf-8", "replace") if tree.find(path) and file.is_file() else ""
+
+
 def _packages(tree: Tree, root: Path) -> dict[str, str]:
     """From dpkg's status file, or a distroless image's folder of them."""
-    folder = tree.resolve("/var/lib/dpkg/status.d")
-    paths = map(tree.resolve, ["/var/lib/dpkg/status", *(tree.children(folder) if folder else [])])
-    files = (Path(f"{root}{path}") for path in paths if path)
-    text = "\n\n".join(file.read_text("utf-8", "replace") for file in files if file.is_file())
-    packages = {}
-    for paragraph in text.split("\n\n"):
-        fields = dict(re.findall(r"^(Package|Version|Status): *(.*)", paragraph, re.MULTILINE))
-        if "Package" in fields and fields.get("Status", " installed").endswith(" installed"):
-            packages[fields["Package"]] = fields.get("Version", "")
-    return dict(sorted(packages.items()))
+    folder = tree.resolve(f"{DPKG_STATUS}.d")
+    paths = [DPKG_STATUS, *(tree.children(folder) if folder else [])]
+    return installed_packages("\n\n".join(_text(tree, root, path) for path in paths))
+
+
+def _size(tree: Tree) -> int:
+    # Hard links share their place in a layer, and count once.
+    return sum({(at.layer, at.number): at.entry.size for at in tree.nodes.values()}.values())
+
+
+def inventory(image: Image, cache: Cache, progress: Progress) -> Record:
+    """What kind of system a pulled image is, told from its files."""
+    if not (facts := cache.recall("base-facts", key := key_of("inventory", image.digest))):
+        tree = rootfs.tree_of(image.layers, cache, progress)
+        with rootfs.held_rootfs(image.layers, cache, progress, tree) as root:
+            release = _text(tree, root, "/etc/os-release") or _text(
+                tree, root, "/usr/lib/os-release"
+            )
+            said = dict(re.findall(r"""(?m)^(\w+)=["']?([\w.-]*)""", release))
+            libraries = (f"{folder}/libc.so.6" for folder in image.architecture.library_folders)
+            libc = next(filter(None, (_text(tree, root, path) for path in libraries)), "")
+            glibc = re.search(r"GNU C Library [^\n]{0,200}? version (2\.\d+)", libc)
+            facts = {
+                "vendor": said.get("ID", ""),
+                "suite": said.get("VERSION_CODENAME", ""),
+                "apt": all(map(tree.find, ("/usr/bin/apt-get", DPKG_STATUS))),
+                "glibc": glibc and glibc[1],
+                "packages": _packages(tree, root),
+                "size": _size(tree),
+            }
+        cache.remember("base-facts", key, facts)
+    return dict(facts)
+
+
+def pythons_of(image: Image, cache: Cache) -> tuple[str, ...]:
+    """The full version of each, the one that `python3` starts first."""
+    tree, search_path = rootfs.tree_of(image.layers, cache), image.settings.environment["PATH"]
+    wanted = ("3", *(f"3.{minor}" for minor in range(8, 20)))
+    distinct = {_find_python(tree, search_path, name): name for name in reversed(wanted)}
+    found: dict[str, str] = {}
+    for path, name in sorted(distinct.items(), key=lambda pair: wanted.index(pair[1])):
+        with suppress(InputError):  # a wrapper, or no CPython
+            if path:
+                facts = survey(
+                    image.origin, image.layers, search_path, name, cache, True, image.architecture
+                )
+                found.setdefault(facts["version"].rpartition(".")[0], facts["version"])
+    return tuple(found.values())
 
 
 def _find_python(tree: Tree, search_path: str, wanted: str) -> str | None:
@@ -61,7 +107,7 @@ def survey(
     foreign: bool,
     architecture: Architecture = AMD64,
 ) -> dict[str, Any]:
-    root, tree = rootfs(layers, cache), tree_of(layers)
+    root, tree = rootfs.rootfs(layers, cache), rootfs.tree_of(layers, cache)
     python, loader = _find_python(tree, search_path, wanted), tree.resolve(architecture.loader)
     if not python or not loader:
         lacking = f"glibc for {architecture.machine}" if python else "Python"
@@ -72,7 +118,9 @@ def survey(
     beside = posixpath.join(posixpath.dirname(posixpath.dirname(python)), "lib")
     candidates = map(tree.resolve, (beside, "/usr/local/lib", *architecture.library_folders))
     folders = list(dict.fromkeys(filter(None, candidates)))
-    done = Interpreter("", python, loader, folders, layers, cache, foreign).run(_REPORT)
+    done = Interpreter("", python, loader, folders, layers, cache, foreign, architecture).run(
+        _REPORT
+    )
     match = re.match(rb"cpython (\S+) glibc (\d+\.\d+)", done.stdout)
     if not match:
         said = (done.stderr or done.stdout).decode(errors="replace").strip()[-300:]
@@ -88,6 +136,5 @@ def survey(
         "version": match[1].decode(),
         "glibc": match[2].decode(),
         "packages": _packages(tree, root),
-        # Hard links share their place in a layer, and count once.
-        "size": sum({(at.layer, at.number): at.entry.size for at in tree.nodes.values()}.values()),
+        "size": _size(tree),
     }
