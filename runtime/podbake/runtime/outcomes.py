@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self, cast, get_args
+from typing import Any, Literal, Self, cast, get_args
 
 from pydantic import BaseModel, Field
 
@@ -24,6 +24,7 @@ LANG_PATTERN = r"^[A-Za-z][A-Za-z0-9_+, -]{0,63}$"
 REPLACEMENT = "\ufffd"
 _MAX_SPOTS = 100
 _CONTEXT = 20
+TextLayer = Literal["auto", "off"]
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,57 @@ class ReadOptions:
     max_tokens: int | None = None
     max_continuations: int | None = None
     repair: bool = False
+    text_layer: TextLayer | None = None  # whether a PDF's own text may stand in for OCR
+    pages: str | None = None  # such as "2-5" or "1,3,7-", counted from 1; None is all
+
+
+def _page_ranges(selection: str) -> list[tuple[int, int | None]]:
+    ranges = []
+    for part in selection.split(","):
+        match = re.fullmatch(r"\s*([0-9]{1,9})\s*(-\s*([0-9]{1,9})?\s*)?", part)
+        last = match and (match[3] if match[2] else match[1])
+        if not match or int(match[1]) < 1 or (last and int(last) < int(match[1])):
+            raise BadRequest(
+                f'"{selection[:60]}" is no selection of pages',
+                "Count from 1, as in 3, 2-5 or 1,4,7- (7 to the end).",
+            )
+        ranges.append((int(match[1]), int(last) if last else None))
+    return ranges
+
+
+def selected_pages(selection: str | None, count: int) -> list[int]:
+    """The indices that a selection names among `count` pages, in order. It may run past the end."""
+    indices: list[int] = []
+    for first, last in sorted(_page_ranges(selection or "1-"), key=lambda span: span[0]):
+        start = max(first - 1, indices[-1] + 1 if indices else 0)
+        indices += range(start, min(last or count, count))
+    if selection and not indices:
+        raise BadRequest(
+            f"Pages {selection[:60]} were asked for, but the document ends at page {count}",
+            "Select pages that it has.",
+        )
+    return indices
 
 
 def checked_options(
-    *, engine: str | None, lang: str | None, dpi: int | None, detect: str | None, **others: Any
+    *,
+    engine: str | None,
+    lang: str | None,
+    dpi: int | None,
+    detect: str | None,
+    text_layer: str | None = None,
+    pages: str | None = None,
+    **others: Any,
 ) -> ReadOptions:
     """Options as a user gives them: in any letter case, and with "" or 0 for unset."""
     engine, lang, detect = ((text or "").strip() or None for text in (engine, lang, detect))
+    layer, pages = (text_layer or "").strip().lower() or None, (pages or "").strip() or None
+    if layer and layer not in get_args(TextLayer):
+        raise BadRequest(f'"{text_layer}" is no text_layer mode', "Use auto or off.")
+    if pages:
+        _page_ranges(pages)
+    if lang and lang.lower() == "auto":
+        lang = None
     if detect and detect.lower() not in get_args(DetectMode):
         raise BadRequest(f'"{detect}" is no detect mode', "Use off, layout, detector or both.")
     if lang and not re.fullmatch(LANG_PATTERN, lang):
@@ -51,6 +96,7 @@ def checked_options(
     if dpi and not MIN_DPI <= dpi <= MAX_DPI:
         raise BadRequest(f"dpi is {dpi}", f"Use {MIN_DPI} to {MAX_DPI}; 200 suits most pages.")
     mode = cast(DetectMode, detect.lower()) if detect else None
+    others |= {"text_layer": layer, "pages": pages}
     return ReadOptions(engine=engine, dpi=dpi or None, detect=mode, lang=lang, **others)
 
 

@@ -12,7 +12,7 @@ from PIL.Image import Image
 
 from podbake.runtime.engines.base import Engine, PageOptions
 from podbake.runtime.errors import BadRequest, OcrError, PageFailed, TimedOut
-from podbake.runtime.outcomes import PageOutcome, ReadOptions, assemble, outcomes_of
+from podbake.runtime.outcomes import PageOutcome, ReadOptions, assemble, outcomes_of, selected_pages
 from podbake.runtime.pages import Rasteriser, Source, as_file
 from podbake.runtime.results import NO_TEXT, Document, Note, Page
 from podbake.runtime.settings import Settings
@@ -111,8 +111,9 @@ class Reader:
         if (mode := options.detect or self._settings.detect.mode) != "off":
             await self._engines.check_detect(mode)
         with as_file(source) as path:
-            wanted = list(range(await self.count_pages(path)) if indices is None else indices)
-            lanes = read_in_lanes(partial(self._page, path, options), wanted, window)
+            if indices is None:
+                indices = selected_pages(options.pages, await self.count_pages(path))
+            lanes = read_in_lanes(partial(self._page, path, options), list(indices), window)
             async with aclosing(lanes):
                 async for outcome in lanes:
                     yield outcome
@@ -149,7 +150,7 @@ class Reader:
                 outcome = await self._read_inked(bitmap, index, options)
         if outcome.blank or outcome.unread:
             outcome.page.meta["page_ink"] = rendered.ink
-        outcome.render_s, outcome.dpi = render_s, dpi
+        outcome.render_s, outcome.dpi, outcome.page.source = render_s, dpi, "ocr"
         outcome.measures = self._measure(bitmap) if self._measure else {}
         return outcome.completed()
 
