@@ -2,6 +2,8 @@
 
 import io
 import pickle
+import random
+import string
 import struct
 import zipfile
 
@@ -10,14 +12,17 @@ import pytest
 from podbake.checks.scan.configs import config_kind
 from podbake.checks.scan.secrets import SecretSearch, secret_in_setting
 from podbake.checks.scan.weights import weights_format
-from podbake.images.contents import CHUNK, Entry
+from podbake.core.manifest import MANIFEST_PATH
+from podbake.images.contents import CHUNK, Entry, read_manifest
+from tests.checks.secret_samples import HARMLESS, LEAKS
 from tests.support import CASES, EXPECTED
-from tests.support.handmade import BASE, SITE, Wheel, case_wheels, waiver
-from tests.support.layers import hardlink, tar_of
+from tests.support.handmade import BASE, SITE, Wheel, case_wheels, handmade, waiver
+from tests.support.layers import hardlink, image_of, layer_of, tar_of
 
 BODY = "Qk1hZGVVcA" * 6 + "Zm9v"
 KEY = "-----BEGIN RSA PRIVATE " + f"KEY-----\n{BODY}\n-----END RSA PRIVATE KEY-----\n"
 TOKEN = "hf_" + "MadeUp" * 5 + "abcd"
+GENERATED = "q7Zr" + "K2vX9m" + "Tb4Lw8"
 ONNX = b"\x08\x07\x12\x02me\x3a\x03abc\x42\x02\x10\x0b"
 TORCH, SAFETENSORS = (
     case_wheels("weights")[0].files[name] for name in EXPECTED["wheels"]["weights"]["site_files"]
@@ -157,6 +162,14 @@ def test_a_waiver_covers_its_check_and_its_paths_alone(bench):
         "AKIA" + "MADEUP234567MADE",
         "ghp_" + "MadeUp" * 6,
         "sk-proj-" + "MadeUp" * 8,
+        "sk-" + "MadeUp12ab" * 2 + "T3BlbkFJ" + "MadeUp12ab" * 2,
+        "github_pat_" + "MadeUp12abc" * 2 + "_" + "MadeUp12ab" * 5 + "MadeUp12a",
+        "glpat-" + "MadeUp12ab" * 2,
+        "pypi-AgE" + "MadeUp" * 9,
+        "rpa_" + "MadeUp" * 7,
+        *(f"gh{kind}_" + "MadeUp" * 6 for kind in "ousr"),
+        *(f"xox{kind}-" + "1029384756-" + "MadeUp" * 4 for kind in "abprs"),
+        KEY.replace("RSA PRIVATE KEY", "PGP PRIVATE KEY BLOCK"),
     ],
     ids=lambda content: ascii(content[:12]),
 )
@@ -174,7 +187,7 @@ def test_a_secret_across_two_chunks_is_found_on_its_line():
     [
         "DB_PASSWORD=made-up-value\r\n",
         "\ufeffexport api_key='made-up-value'",
-        '{\n  "token": "made-up-value",\n}',
+        '{\n  "token": "' + GENERATED + '",\n}',
         "index-url = https://me:madeup@example.test/simple",
         "machine example.test login me password madeup",
         '{"auths": {"example.test": {"auth": "bWU6bWFkZXVw"}}}',
@@ -226,7 +239,12 @@ def test_ordinary_variables_are_no_secrets():
         "TOKENIZERS_PARALLELISM=false",
         "HF_TOKEN=",
         "MAX_TOKENS=4096",
-        "GPG_KEY=A035C8C1",
+        "MAX_TOKEN=4096",
+        "EOS_TOKEN=</s>",
+        "GPG_KEY=" + "A035C8C1" * 5,
+        "DB_PASSWORD_FILE=/run/secrets/db",
+        "USE_AUTH=yes",
+        "PWD=/app",
     ):
         assert secret_in_setting(*pair.split("=")) is None
 
@@ -235,11 +253,14 @@ def test_settings_files_are_known_by_their_place():
     for path in (
         *("/a/.env", "/a/.ENV.production", "/home/me/.netrc", "/etc/pip.conf", "/etc/uv/uv.toml"),
         *("/home/me/.docker/config.json", "/etc/podbake.toml", "/cache/settings.json"),
+        *("/a/.envrc", "/a/.pypirc", "/a/pip.ini", "/a/uv/credentials/x", "/a/.dockercfg"),
+        *("/a/.git-credentials", "/a/.pgpass", "/a/.kube/config", "/a/.ssh/authorized_keys"),
+        *("/a/huggingface/token", "/a/huggingface/stored_tokens", "/a/.npmrc"),
     ):
         assert config_kind(path)
     for path in (
         *("/a/.env.example", "/a/config.json", "/a/netrc.py", "/a/.env/bin/python"),
-        "/a/cache/settings.json",
+        *("/a/cache/settings.json", "/a/.env.local.sample", "/a/.env.j2"),
     ):
         assert config_kind(path) is None
 
@@ -252,3 +273,114 @@ def test_settings_in_the_environment_fail_unless_waived(bench):
     assert bench.findings("no-configs", config=config, tail=tail) == [
         "the image's config sets UV_INDEX_URL"
     ]
+
+
+def test_the_samples_are_told_apart():
+    missed = [name for name, text in LEAKS.items() if not secret_in(text, f"/app/{name}")]
+    false = [name for name, text in HARMLESS.items() if secret_in(text, f"/app/{name}")]
+    assert len(missed) <= 1 and false == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '{"host": "db", "password": "%s"}',
+        "db:\n  password: %s  # production\n",
+        "      - POSTGRES_PASSWORD=%s\n",
+        "DB_PASSWORD=${DB_PASSWORD:-%s}\n",
+        "AccountName=shop;AccountKey=%s;",
+        "<password>%s</password>",
+        "curl -u admin:%s https://example.test",
+    ],
+)
+def test_a_generated_value_is_found_whatever_the_lines_shape(line):
+    assert secret_in(line % GENERATED, "/usr/local/app/settings")
+    assert secret_in(line % "your-own-value", "/usr/local/app/settings") is None
+
+
+@pytest.mark.parametrize(
+    "letters", [string.hexdigits[:16], string.ascii_letters + string.digits + "!@#%^&*-_+/"]
+)
+def test_nearly_every_generated_token_is_found(letters):
+    chance = random.Random(0)
+    tokens = ["".join(chance.choices(letters, k=24)) for _ in range(200)]
+    assert sum(bool(secret_in(f'token = "{each}"', "/app/a.py")) for each in tokens) >= 190
+
+
+def test_a_simple_password_counts_only_outside_tests_and_documents():
+    line = 'password = "Winter' + '2031!"'
+    assert secret_in(line, "/app/settings.py")
+    assert secret_in(line, "/app/tests/settings.py") is None
+
+
+def test_a_key_further_on_outranks_a_likely_password():
+    found = secret_in(f"password={GENERATED}" + "\n" * 3 * CHUNK + KEY, "/etc/service.conf")
+    assert found == f"a private key, on line {3 * CHUNK + 1}"
+
+
+PASSWORD = f'PASSWORD = "{GENERATED}"\n'
+
+
+def judged(bench, check, wheels, *, local=(), **image):
+    """The paths that fail, and those that are only noted."""
+    venvs = {"app": wheels}
+    made = handmade(venvs, **image)
+    manifest = read_manifest(made)
+    venv = manifest.venvs["app"]
+    records = [each.model_copy(update={"local": each.name in local}) for each in venv.wheels]
+    manifest.venvs["app"] = venv.model_copy(update={"wheels": tuple(records)})
+    made = image_of([*made.layers[:-1], layer_of({MANIFEST_PATH: manifest.model_dump_json()})])
+    result = bench.result(check, bench.profile(venvs), made)
+    return tuple(
+        [finding.path.removeprefix(f"{SITE}/") for finding in findings]
+        for findings in (result.findings, result.notes)
+    )
+
+
+def test_a_password_counts_in_the_users_own_project_and_not_in_a_third_partys(bench):
+    wheels = [
+        Wheel("my-shop", {"shop/a.py": PASSWORD}),
+        Wheel("other", {"other.py": "#" + PASSWORD}),
+    ]
+    assert judged(bench, "no-secrets", wheels) == ([], [])
+    assert judged(bench, "no-secrets", wheels, local=["my-shop"]) == (["shop/a.py"], [])
+
+
+def test_a_password_counts_wherever_a_step_or_a_copy_put_it(bench):
+    wheels = [Wheel("other", {"other.py": "#" + PASSWORD, "edited.py": ""})]
+    written = ["/usr/share/shop/a.py", "/usr/local/lib/shop/a.py", f"{SITE}/edited.py"]
+    layer = dict.fromkeys(written, PASSWORD) | {"/app/collected.py": "#" + PASSWORD}
+    assert judged(bench, "no-secrets", wheels, extra=[layer]) == ([*written[:2], "edited.py"], [])
+
+
+def test_debians_examples_pass_but_a_key_that_its_scripts_made_does_not(bench):
+    base = {**BASE, "etc/service.conf": PASSWORD, "usr/lib/a.py": PASSWORD, "etc/host_key": KEY}
+    installed = {"var/lib/dpkg/status": "", "usr/lib/b.py": PASSWORD, "usr/lib/b/test/k": KEY}
+    verdict = judged(bench, "no-secrets", [Wheel("w")], base=[base], extra=[installed])
+    assert verdict == (["/etc/host_key"], ["/usr/lib/b/test/k"])
+
+
+@pytest.mark.parametrize(
+    ("check", "name", "content"),
+    [("no-secrets", "key", KEY), ("no-weights", "a.pth", ONNX), ("no-configs", ".env", "A=1")],
+    ids=["secrets", "weights", "configs"],
+)
+def test_a_third_partys_test_file_is_a_note_until_it_is_edited_or_copied(
+    bench, check, name, content
+):
+    tests, shipped = f"w/tests/{name}", f"w/contest/{name}"
+    wheels = [Wheel("w", {tests: content, shipped: content})]
+    assert judged(bench, check, wheels) == ([shipped], [tests])
+    assert judged(bench, check, wheels, local=["w"]) == ([tests, shipped], [])
+    copy = {f"/app/tests/{name}": content}
+    assert judged(bench, check, wheels, extra=[copy]) == ([shipped, *copy], [tests])
+    edited = [{f"{SITE}/{tests}": content}]
+    assert judged(bench, check, [Wheel("w", {tests: ""})], extra=edited) == ([tests], [])
+
+
+def test_npms_settings_count_only_with_a_login(bench):
+    files = {
+        "a/.npmrc": "engine-strict=true",
+        "b/.npmrc": f"//example.test/:_authToken={GENERATED}",
+    }
+    assert judged(bench, "no-configs", [Wheel("w")], extra=[files]) == (["/b/.npmrc"], [])

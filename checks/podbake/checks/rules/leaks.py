@@ -5,12 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 from podbake.checks.report import Finding, Verdict
+from podbake.checks.rules._authorship import Authorship, is_for_tests
+from podbake.checks.scan import rules_digest
 from podbake.checks.scan.configs import config_kind
 from podbake.checks.scan.index import LayerIndex
-from podbake.checks.scan.secrets import secret_in_setting
+from podbake.checks.scan.secrets import SecretSearch, is_unmistakable, secret_in_setting
 from podbake.checks.subject import Subject
+from podbake.core.cache import Cache, key_of
 from podbake.core.text import counted
-from podbake.images.image import Image
+from podbake.images.contents import CHUNK, read_layer
+from podbake.images.image import Image, Layer
 
 # Stands for the image's config in a waiver's path, as in /@config/Env/NAME.
 CONFIG_PATH = "/@config"
@@ -19,22 +23,33 @@ _SETTING_NAME = re.compile(
     r"|PODBAKE_(?!DATA$)\w+|(HTTPS?|ALL)_PROXY|NETRC",
     re.IGNORECASE,
 )
-_WAIVE = "or add a [[waiver]] with its reason."
 
 
 def weights(subject: Subject) -> Verdict:
     findings = list(_marked(subject, lambda layer: layer.weights, "is"))
-    return Verdict(_scope(subject), findings, f"Mount it on the pod and `prune` it here, {_WAIVE}")
+    return Verdict(_scope(subject), findings, "Leave it out, and mount it on the pod.")
 
 
 def secrets(subject: Subject) -> Verdict:
-    findings = list(_marked(subject, lambda layer: layer.secrets, "holds"))
+    authorship = Authorship(subject)
+    stored = {layer.digest: layer for layer in subject.image.layers}
+
+    def held(layer: LayerIndex) -> dict[int, str]:
+        marks = {
+            number: found
+            for number, found in layer.secrets.items()
+            if is_unmistakable(found) or not authorship.is_third_party(layer, number)
+        }
+        own = authorship.own_among_libraries(layer)
+        return _search_again(stored[layer.digest], own, subject.cache) | marks
+
+    findings = list(_marked(subject, held, "holds"))
     findings += [
         Finding(f"the image's config holds {kind} in {place}", f"{CONFIG_PATH}/{place}")
         for place, name, value in _settings(subject.image)
         if (kind := secret_in_setting(name, value))
     ]
-    hint = f"Take it out, revoke it if the image was shared, and give it to the pod; {_WAIVE}"
+    hint = "Take it out, revoke it if the image was shared, and give it to the pod."
     return Verdict(f"{_scope(subject)}, and the config", findings, hint)
 
 
@@ -45,7 +60,7 @@ def configs(subject: Subject) -> Verdict:
         for place, name, value in _settings(subject.image)
         if place.startswith("Env/") and value and _SETTING_NAME.fullmatch(name)
     ]
-    hint = f"Give settings to the pod when it starts, {_WAIVE}"
+    hint = "Give settings to the pod when it starts."
     return Verdict(f"{_scope(subject)}, and the config", findings, hint)
 
 
@@ -53,11 +68,31 @@ def _scope(subject: Subject) -> str:
     return f"every file of {counted(len(subject.files.layers), 'layer')}"
 
 
+def _search_again(layer: Layer, numbers: list[int], cache: Cache) -> dict[int, str]:
+    """A layer's index took these for a library's files, as it cannot know who made them."""
+    if not numbers:
+        return {}
+    key = key_of(layer.digest, layer.diff_id, numbers, rules_digest("scan"))
+    if (found := cache.recall("own-secrets", key)) is None:
+        found, wanted = [], set(numbers)
+        for number, (entry, content) in enumerate(read_layer(layer)):
+            if number in wanted:
+                search = SecretSearch(entry.path, chunk := content.read(CHUNK), own=True)
+                while chunk:
+                    search.feed(chunk)
+                    chunk = content.read(CHUNK)
+                found += [(number, search.found)] if search.found else []
+        cache.remember("own-secrets", key, found)
+    return dict(found)
+
+
 def _config_files(layer: LayerIndex) -> dict[int, str]:
     return {
         number: kind
         for number, entry in enumerate(layer.entries)
         if (entry.size or entry.link) and (kind := config_kind(entry.path))
+        # Many a project keeps npm's switches there, and no login.
+        if not entry.path.endswith("/.npmrc") or entry.link or number in layer.secrets
     }
 
 
@@ -65,16 +100,19 @@ def _marked(
     subject: Subject, marks_of: Callable[[LayerIndex], dict[int, str]], verb: str
 ) -> Iterator[Finding]:
     """A finding for each name of each marked file, so that a waiver covers only its own path."""
-    tree = subject.files.tree
+    tree, authorship = subject.files.tree, Authorship(subject)
     for position, layer in enumerate(subject.files.layers):
         marks = marks_of(layer)
-        by_path = {layer.entries[number].path: kind for number, kind in marks.items()}
+        by_path = {layer.entries[number].path: number for number in marks}
         for number, entry in enumerate(layer.entries if marks else ()):
-            if kind := marks.get(number) or (entry.kind == "hardlink" and by_path.get(entry.link)):
+            source = by_path.get(entry.link, number) if entry.kind == "hardlink" else number
+            if kind := marks.get(source):
                 node = tree.find(entry.path)
                 hidden = entry.kind == "file" and not (node and node.layer == position)
                 where = f" (hidden, but still shipped in layer {position + 1})" if hidden else ""
-                yield Finding(f"{entry.path} {verb} {kind}{where}", entry.path)
+                note = is_for_tests(entry.path) and authorship.is_third_party(layer, source)
+                why = ", for its package's tests or samples" if note else ""
+                yield Finding(f"{entry.path} {verb} {kind}{why}{where}", entry.path, note=note)
 
 
 def _settings(image: Image) -> Iterator[tuple[str, str, str]]:

@@ -3,7 +3,7 @@
 import re
 
 _PLACES = {
-    "a .env file": r"\.env(?:\.(?!example$|sample$|template$|dist$)[\w.-]+)?|\.envrc",
+    "a .env file": r"\.env(?:\.[\w.-]+)?|\.envrc",
     "a .netrc file": r"[._]netrc",
     "pip's settings": r"pip\.(?:conf|ini)|\.pypirc",
     "uv's settings": r"\.?uv\.toml|uv/credentials/[^/]+",
@@ -14,8 +14,17 @@ _PLACES = {
     r"|\.kube/config|\.ssh/(?:config|authorized_keys)|\.?huggingface/(?:token|stored_tokens)",
 }
 _PLACE = re.compile(f"/(?:{'|'.join(f'({each})' for each in _PLACES.values())})$", re.IGNORECASE)
+_TEMPLATE = re.compile(r"[._-](?:example|sample|template|te?mpl|tpl|dist|j2|jinja2?)\b[^/]*$", re.I)
+# The last words of every place: most paths are ruled out by one call.
+_ENDINGS = (
+    *("rc", "conf", "ini", "toml", "json", "cfg", "credentials", "pgpass", "config", "keys"),
+    *("token", "tokens"),
+)
 
 
 def config_kind(path: str) -> str | None:
-    match = _PLACE.search(path)
+    lower = path.lower()
+    if not (lower.endswith(_ENDINGS) or "/.env" in lower or "uv/credentials/" in lower):
+        return None
+    match = None if _TEMPLATE.search(path) else _PLACE.search(path)
     return list(_PLACES)[(match.lastindex or 1) - 1] if match else None
