@@ -12,9 +12,10 @@ from urllib.parse import urlsplit
 import pytest
 
 from podbake.core.errors import InputError, PodbakeError
+from podbake.core.platform import AMD64, ARM64
 from podbake.core.progress import Progress
 from podbake.images.image import INDEX_TYPE, digest_of
-from podbake.images.registry import parse_reference, pull, push
+from podbake.images.registry import parse_reference, pull, push, push_index
 from podbake.images.registry.pushing import SBOM_TYPE
 from podbake.images.registry.repository import Repository
 from podbake.images.registry.transport import RegistryError
@@ -257,6 +258,81 @@ def test_a_registry_that_takes_no_sbom_still_gets_the_image(meddle, open_registr
     assert not push(image, name, cache, progress, SBOM).sbom_attached
     assert "unknown artifact" in progress.notes[0]
     assert pull(name, cache).digest == image.digest
+
+
+@pytest.mark.parametrize("status", [403, 412, 429, 500])
+def test_a_registry_that_withholds_its_manifests_still_takes_a_push(
+    relay, meddle, open_registry, name, cache, status
+):
+    tars, progress = new_tars(3), Counted()
+    push(image_of(tars[:2]), name, cache)
+    meddle("GET", "/manifests/", lambda request: error_answer(status, "DENIED"), times=99)
+    relay.requests.clear()
+    report = push(image := image_of(tars), name, cache, progress, SBOM)
+    assert report.uploaded == image.layers[2:]
+    assert len(relay.calls("GET", "/manifests/latest")) == 1
+    assert not report.sbom_attached and f"HTTP {status}" in progress.notes[0]
+    assert relay.calls("PUT", "/manifests/sha256-") == []
+    direct = name.replace(relay.address, open_registry.address)
+    assert pull(direct, cache).digest == image.digest
+
+
+@pytest.mark.parametrize("sbom", [None, SBOM])
+def test_a_web_page_in_the_registrys_place_is_no_push(serve, cache, sbom):
+    def login_page(request):
+        request.body()
+        page = b"" if request.command == "HEAD" else b"<html>Sign in</html>"
+        return Answer(200, {"Content-Type": "text/html"}, page)
+
+    with pytest.raises(RegistryError, match=r"HTTP 200 \(text/html\), but is not stored"):
+        push(image_of(new_tars(1)), f"{serve(login_page).address}/app", cache, sbom=sbom)
+
+
+def test_a_manifest_that_is_stored_with_a_bare_200_counts(meddle, open_registry, name, cache):
+    meddle("PUT", "/manifests/", lambda request: forward(request, open_registry) and Answer(200))
+    image = image_of(new_tars(1))
+    assert push(image, name, cache).digest == pull(name, cache).digest
+
+
+def test_a_loopback_registry_that_is_still_starting_is_waited_for(meddle, name, cache):
+    meddle("GET", "/v2/", lambda request: Answer(503), times=3)
+    assert len(push(image_of(new_tars(1)), name, cache).uploaded) == 1
+    meddle("GET", "/v2/", lambda request: Answer(503), times=99)
+    with pytest.raises(RegistryError, match="HTTP 503"):
+        pull(name, cache)
+
+
+def test_several_architectures_go_under_one_tag(relay, open_registry, name, cache, other_cache):
+    shared, *own = new_tars(3)
+    images = [image_of([shared, own[0]]), image_of([shared, own[1]], "arm64")]
+    sboms = [SBOM, SBOM + b"\n"]
+    report = push_index(images, f"{name}:1", cache, sboms=sboms)
+    assert relay.requests[-1][0] == "PUT" and relay.requests[-1][1].endswith("/manifests/1")
+    assert report.reference == f"{name}:1@{digest_of(skopeo(f'docker://{name}:1'))}"
+    assert (len(report.uploaded), report.skipped, report.sbom_attached) == (3, (), True)
+    for image, architecture, sbom in zip(images, (AMD64, ARM64), sboms, strict=True):
+        assert pull(report.reference, other_cache, architecture).digest == image.digest
+        listing = json.loads(skopeo(f"docker://{name}:{image.digest.replace(':', '-')}"))
+        referrer = json.loads(skopeo(f"docker://{name}@{listing['manifests'][0]['digest']}"))
+        assert open_registry.blob_path(referrer["layers"][0]["digest"]).read_bytes() == sbom
+
+    relay.requests.clear()
+    assert push_index(images, f"{name}:1", other_cache, sboms=sboms).uploaded_bytes == 0
+    assert {method for method, _, _ in relay.requests} == {"GET"}
+    images[1] = image_of([shared, own[1], new_tar()], "arm64")
+    assert push_index(images, f"{name}:1", other_cache).uploaded == images[1].layers[2:]
+    assert len(relay.calls("HEAD")) == 2  # the new layer and its config
+
+
+def test_an_index_is_tagged_only_when_every_image_is_there(meddle, name, cache):
+    old = push(image_of(new_tars(1)), name, cache)
+    images = [image_of(new_tars(1)), image_of(new_tars(1), "arm64")]
+    meddle("PUT", images[1].layers[0].digest[7:], lambda request: error_answer(403, "DENIED"))
+    with pytest.raises(RegistryError, match="HTTP 403"):
+        push_index(images, name, cache)
+    assert pull(name, cache).digest == old.digest
+    with pytest.raises(InputError, match="linux/amd64, linux/amd64"):
+        push_index([images[0], images[0]], name, cache)
 
 
 def test_pushing_imports_nothing_heavy():

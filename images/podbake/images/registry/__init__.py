@@ -7,10 +7,19 @@ from podbake.images.registry.reference import Reference, parse_reference
 
 if TYPE_CHECKING:
     from podbake.images.registry.pulling import fetch_layers, pull
-    from podbake.images.registry.pushing import PushReport, push
+    from podbake.images.registry.pushing import PushReport, push, push_index
 
-__all__ = ["PushReport", "Reference", "fetch_layers", "parse_reference", "pull", "push"]
-_HOMES = {"pull": "pulling", "fetch_layers": "pulling", "push": "pushing", "PushReport": "pushing"}
+__all__ = [
+    "PushReport",
+    "Reference",
+    "fetch_layers",
+    "parse_reference",
+    "pull",
+    "push",
+    "push_index",
+]
+_HOMES = dict.fromkeys(("pull", "fetch_layers"), "pulling")
+_HOMES |= dict.fromkeys(("push", "push_index", "PushReport"), "pushing")
 
 
 def __getattr__(name: str) -> Any:

@@ -47,7 +47,8 @@ class Repository:
         if is_loopback(self._transport.host):
             try:
                 with self._transport.send("GET", f"http://{registry}/v2/", {}) as response:
-                    if response.status in (200, 401):
+                    # A server that wants TLS answers 400, or redirects. A busy one speaks HTTP.
+                    if not 300 <= response.status <= 400:
                         return response.url
             except RegistryError:
                 pass  # how some servers that want TLS say so
@@ -117,18 +118,21 @@ class Repository:
         expect: Container[int],
         headers: Mapping[str, str] | None = None,
         content: bytes = b"",
+        *,
+        retry: bool = True,
     ) -> tuple[Response, bytes]:
-        """A small request, retried. Gives the closed answer, and its body if its status is 200."""
+        """A small request. Gives the closed answer, and its body if its status is 200."""
 
         def attempt() -> tuple[Response, bytes]:
             with self.request(method, self.url(path), expect, headers, lambda: [content]) as answer:
                 return answer, answer.read_all(MANIFEST_LIMIT) if answer.status == 200 else b""
 
-        return retrying(attempt)
+        return retrying(attempt) if retry else attempt()
 
-    def get_manifest(self, version: str) -> bytes | None:
+    def get_manifest(self, version: str, *, retry: bool = True) -> bytes | None:
         """The verified manifest or index under a tag or a digest; None if there is none."""
-        response, content = self.ask("GET", f"manifests/{version}", (200, 404), {"Accept": _ACCEPT})
+        path, headers = f"manifests/{version}", {"Accept": _ACCEPT}
+        response, content = self.ask("GET", path, (200, 404), headers, retry=retry)
         if response.status == 404:
             return None
         stated = version if ":" in version else response.headers["Docker-Content-Digest"]
@@ -144,7 +148,20 @@ class Repository:
         response, _ = self.ask("PUT", f"manifests/{version}", (200, 201, 202), headers, content)
         if (stored := response.headers.get("Docker-Content-Digest", "")).startswith("sha256:"):
             self.require_digest("the manifest that it stored", digest_of(content), stored)
+        # A registry answers 201. A proxy's login page is a 200, and stores nothing.
+        elif response.status != 201 and not self._serves(version, content):
+            raise RegistryError(
+                f"{self.reference.name}: the manifest was answered with HTTP {response.status} "
+                f"({response.headers.get_content_type()}), but is not stored",
+                "A proxy or a login page may be answering in the registry's place. "
+                "Check the address, and HTTPS_PROXY.",
+            )
         return response
+
+    def _serves(self, version: str, manifest: bytes) -> bool:
+        return (
+            self.ask("GET", f"manifests/{version}", (200, 404), {"Accept": _ACCEPT})[1] == manifest
+        )
 
     def has_blob(self, digest: str) -> bool:
         return self.ask("HEAD", f"blobs/{digest}", (200, 404))[0].status == 200
@@ -174,8 +191,10 @@ class BlobInfoCache:
         others = (name for name in reversed(self._seen) if name != self._repository)
         return next((name for name in others if digest in self._seen[name]), None)
 
-    def record(self, image: Image) -> None:
-        if self.last_manifest() != image.digest:
+    def record(self, image: Image, *others: Image) -> None:
+        """`others` are the same image for other architectures."""
+        if self.last_manifest() != image.digest or others:
+            layers = (layer.digest for each in (image, *others) for layer in each.layers)
             kept = [entry for entry in self._seen.items() if entry[0] != self._repository]
-            kept.append((self._repository, [image.digest, *(one.digest for one in image.layers)]))
+            kept.append((self._repository, [image.digest, *layers]))
             self._cache.remember(RECORDS, self._key, dict(kept[-_MOST_REPOSITORIES:]))
