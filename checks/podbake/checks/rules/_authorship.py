@@ -9,6 +9,7 @@ from podbake.checks.scan.index import LayerIndex
 from podbake.checks.scan.secrets import is_library_path
 from podbake.checks.subject import Subject
 from podbake.core.manifest import PYTHONS_PATH
+from podbake.images.contents import base_layers
 
 _RECORDED_HASH = re.compile(r",sha256=([\w-]{43})")
 _DPKG_STATUS = "/var/lib/dpkg/status"
@@ -45,6 +46,10 @@ class Authorship:
         return hashes
 
     @cached_property
+    def _base_layers(self) -> set[str]:
+        return {layer.digest for layer in base_layers(self._subject.image, self._subject.manifest)}
+
+    @cached_property
     def _dpkg_layers(self) -> set[str]:
         status = [each for each in self._layers if _DPKG_STATUS in (e.path for e in each.entries)]
         return {layer.digest for layer in status}
@@ -54,7 +59,7 @@ class Authorship:
         path, base = layer.entries[number].path, self._subject.manifest.base
         if layer.hashes[number] in self._published or _INSTALLED.search(path):
             return True
-        if layer.digest in base.layers:
+        if layer.digest in self._base_layers:
             # In a base from a registry, /etc is where its maker's own settings would lie.
             bootstrapped = "@" not in base.source
             return is_library_path(path) or (bootstrapped and path.startswith("/etc/"))

@@ -1,19 +1,30 @@
-"""What a base says of itself: its distribution, and the licences in its copyright files."""
+"""What a base says of itself: its distribution, its packages' sources, and their licences."""
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from podbake.core.cache import Cache, key_of
-from podbake.images.contents import CHUNK, read_layer
+from podbake.images.contents import CHUNK, MAX_DOCUMENT_BYTES, read_layer
 from podbake.images.image import Layer
 
-_FORMAT = 2
+_FORMAT = 3
 _OS_RELEASE = ("/etc/os-release", "/usr/lib/os-release")
-_SYSTEM = "/"  # beside the packages' names
+_SYSTEM = "/"  # beside the packages' names, as are the paths of dpkg's status files
+_STATUS = re.compile(r"/var/lib/dpkg/status(?:\.d/[^/]+)?")  # distroless images have the folder
+_STATUS_FIELD = re.compile(r"^(Package|Status|Version|Architecture|Source): *(.*)", re.MULTILINE)
 _DOCS = re.compile(r"/usr/share/doc/([^/]+)(/copyright)?")
 _DECLARED = re.compile(r"^License: *(\S.*?)\s*$", re.MULTILINE)
 # A copyright file in free form usually points at the full text.
 _CITED = re.compile(r"/usr/share/common-licenses/([\w.-]*\w)")
+
+
+class DebianPackage(NamedTuple):
+    version: str
+    architecture: str
+    # Security advisories name the source package and its version.
+    source: str
+    source_version: str
 
 
 def _declared(base: Sequence[Layer], cache: Cache) -> dict[str, list[str] | str]:
@@ -29,6 +40,21 @@ def _declared(base: Sequence[Layer], cache: Cache) -> dict[str, list[str] | str]
 def os_release(base: Sequence[Layer], cache: Cache) -> dict[str, str]:
     text = str(_declared(base, cache).get(_SYSTEM, ""))
     return dict(re.findall(r"""^(\w+)=["']?([^"'\n]*)""", text, re.MULTILINE))
+
+
+def installed_packages(layers: Sequence[Layer], cache: Cache) -> dict[str, DebianPackage]:
+    """By dpkg's status, as the last of these layers left it."""
+    texts = (str(text) for key, text in _declared(layers, cache).items() if _STATUS.fullmatch(key))
+    packages = {}
+    for paragraph in "\n\n".join(texts).split("\n\n"):
+        fields = dict(_STATUS_FIELD.findall(paragraph))
+        if "Package" in fields and fields.get("Status", " installed").endswith(" installed"):
+            version = fields.get("Version", "")
+            source, _, differing = fields.get("Source", fields["Package"]).partition(" ")
+            packages[fields["Package"]] = DebianPackage(
+                version, fields.get("Architecture", ""), source, differing.strip("()") or version
+            )
+    return packages
 
 
 def debian_licences(
@@ -49,6 +75,10 @@ def _read(layer: Layer) -> dict[str, list[str] | str]:
     for entry, content in read_layer(layer):
         if entry.path in _OS_RELEASE and entry.size:
             found[_SYSTEM] = content.read(CHUNK).decode(errors="replace")
+        if _STATUS.fullmatch(entry.path) and entry.size:
+            lines = content.read(MAX_DOCUMENT_BYTES).decode(errors="replace").split("\n")
+            kept = (line for line in lines if not line or _STATUS_FIELD.match(line))
+            found[entry.path] = "\n".join(kept)
         if not (match := _DOCS.fullmatch(entry.path)):
             continue
         if entry.link:

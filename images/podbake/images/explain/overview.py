@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from textwrap import shorten
 
 from podbake.core.manifest import ImageManifest
-from podbake.images.contents import read_manifest
+from podbake.images.contents import base_layers, read_manifest
 from podbake.images.explain.chains import chain_to
 from podbake.images.explain.holdings import held_in
 from podbake.images.image import CONTENT_ANNOTATION, Image
@@ -56,10 +57,14 @@ def _contents(image: Image, manifest: ImageManifest) -> Iterator[str]:
     for venv in manifest.venvs.values():
         for wheel in venv.wheels:
             sizes[wheel.layer][wheel.name, wheel.version] = wheel.size
+    base = base_layers(image, manifest)
+    steps = {step.diff_id: step.command for step in manifest.steps}
     for number, layer in enumerate(image.layers):
         wheels = [wheel for wheel, _ in sizes[layer.digest].most_common()]
-        if number < len(manifest.base.layers):
+        if layer in base:
             yield "the base"
+        elif layer.diff_id in steps:
+            yield f"step: {shorten(steps[layer.diff_id], 60, placeholder=' ...')}"
         elif number == len(image.layers) - 1:
             yield "the manifest and the runtime" if manifest.runtime else "the manifest"
         elif wheels:

@@ -7,14 +7,20 @@ longer than such a push. A test holds it to that library's schema.
 import json
 from functools import cache as remembered
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 
 from podbake.core.cache import Cache
-from podbake.core.manifest import BaseRecord, VenvRecord, WheelRecord
-from podbake.images.contents import read_manifest
-from podbake.images.explain.debian import debian_licences, os_release
+from podbake.core.manifest import ImageManifest, SuppliedRecord, VenvRecord, WheelRecord
+from podbake.core.platform import Architecture
+from podbake.images.contents import base_layers, read_manifest
+from podbake.images.explain.debian import (
+    DebianPackage,
+    debian_licences,
+    installed_packages,
+    os_release,
+)
 from podbake.images.image import Image
 
 Component = dict[str, Any]
@@ -23,16 +29,20 @@ Component = dict[str, Any]
 def sbom(image: Image, cache: Cache | None = None) -> bytes:
     cache = cache or Cache.default()
     manifest = read_manifest(image, cache)
-    base_layers = image.layers[: len(manifest.base.layers)] if manifest.base.packages else ()
-    licences = debian_licences(base_layers, manifest.base.packages, cache)
-    vendor = quote(os_release(base_layers, cache).get("ID", "debian"), safe="")
-    debian = [_debian(manifest.base, vendor, name, licences[name]) for name in sorted(licences)]
-    components = [{"type": "operating-system", "bom-ref": "base", "name": manifest.base.source}]
-    components += debian
+    system, *debian = _system(image, manifest, cache)
+    components = [system, *debian]
     needs = {
-        "image": ["base", *(f"venv/{name}" for name in manifest.venvs)],
+        "image": [
+            "base",
+            *(f"python/{version}" for version in manifest.pythons),
+            *(f"venv/{name}" for name in manifest.venvs),
+        ],
         "base": [component["bom-ref"] for component in debian],
     }
+    for version, records in manifest.pythons.items():
+        supplied = [_supplied(version, record, image.architecture) for record in records]
+        components += [_python(version), *supplied]
+        needs[f"python/{version}"] = [component["bom-ref"] for component in supplied]
     for name, venv in manifest.venvs.items():
         components += [_venv(name, venv), *(_wheel(name, wheel) for wheel in venv.wheels)]
         needs |= _requirements(name, venv)
@@ -75,17 +85,78 @@ def _properties(**values: str | None) -> list[dict[str, str]]:
     return [{"name": f"podbake:{key}", "value": value} for key, value in values.items() if value]
 
 
-def _debian(base: BaseRecord, vendor: str, name: str, licences: list[str]) -> Component:
-    version, package = base.packages[name], name.partition(":")[0]
-    suite = base.source.removeprefix("debian:") if "@" not in base.source else ""
-    distro = f"?distro={quote(suite)}" if suite else ""
+def _purl(path: str, version: str, **qualifiers: str) -> str:
+    query = urlencode(sorted(pair for pair in qualifiers.items() if pair[1]), quote_via=quote)
+    return f"pkg:{quote(path)}@{quote(version, safe=':')}{'?' if query else ''}{query}"
+
+
+def _system(image: Image, manifest: ImageManifest, cache: Cache) -> list[Component]:
+    """The distribution, named as scanners look it up, and then its packages."""
+    base, steps = manifest.base, {step.diff_id for step in manifest.steps}
+    layers = base_layers(image, manifest)
+    layers += [layer for layer in image.layers if layer.diff_id in steps]  # they may run apt
+    release = os_release(layers, cache)
+    vendor = release.get("ID", "debian")
+    # Debian's testing and unstable have no number.
+    version = release.get("VERSION_ID") or release.get("VERSION_CODENAME", "")
+    packages = installed_packages(layers, cache) or {
+        name: DebianPackage(held, image.architecture.name, name.partition(":")[0], held)
+        for name, held in base.packages.items()
+    }
+    licences = debian_licences(layers, packages, cache)
+    system = {
+        "type": "operating-system",
+        "bom-ref": "base",
+        "name": vendor,
+        **({"version": version} if version else {}),
+        "properties": _properties(source=base.source),
+    }
+    distro = f"{vendor}-{version}" if version else ""
+    return [
+        system,
+        *(_debian(n, packages[n], vendor, distro, licences[n]) for n in sorted(packages)),
+    ]
+
+
+def _debian(
+    key: str, package: DebianPackage, vendor: str, distro: str, licences: list[str]
+) -> Component:
+    name = key.partition(":")[0]
+    # syft and grype read the source package from the address, and trivy from its own properties.
+    upstream = package.source if package.source != name else ""
+    if package.source_version != package.version:
+        upstream = f"{package.source}@{package.source_version}"
+    qualifiers = {"arch": package.architecture, "distro": distro, "upstream": upstream}
+    source = {"SrcName": package.source, "SrcVersion": package.source_version}
     return {
         "type": "library",
-        "bom-ref": f"base/{name}",
-        "name": package,
-        "version": version,
-        "purl": f"pkg:deb/{vendor}/{quote(package)}@{quote(version, safe=':')}{distro}",
+        "bom-ref": f"base/{key}",
+        "name": name,
+        "version": package.version,
+        "purl": _purl(f"deb/{vendor}/{name}", package.version, **qualifiers),
         "licenses": [{"license": {"name": licence}} for licence in licences],
+        "properties": [{"name": f"aquasecurity:trivy:{k}", "value": v} for k, v in source.items()],
+    }
+
+
+def _python(version: str) -> Component:
+    return {
+        "type": "application",
+        "bom-ref": f"python/{version}",
+        "name": f"Python {version} from conda-forge",
+    }
+
+
+def _supplied(python: str, record: SuppliedRecord, architecture: Architecture) -> Component:
+    qualifiers = {"channel": "conda-forge", "subdir": architecture.conda}
+    return {
+        "type": "library",
+        "bom-ref": f"python/{python}/{record.name}",
+        "name": record.name,
+        "version": record.version,
+        "purl": _purl(f"conda/{record.name}", record.version, **qualifiers),
+        "hashes": _hashes(record.sha256),
+        "licenses": _licences(record.licence),
     }
 
 
@@ -104,7 +175,7 @@ def _wheel(venv: str, wheel: WheelRecord) -> Component:
         "bom-ref": f"venv/{venv}/{wheel.name}",
         "name": wheel.name,
         "version": wheel.version,
-        "purl": f"pkg:pypi/{quote(wheel.name)}@{quote(wheel.version)}",
+        "purl": _purl(f"pypi/{wheel.name}", wheel.version),
         "hashes": _hashes(wheel.sha256),
         "licenses": _licences(wheel.licence),
         "properties": _properties(venv=venv, wheel=wheel.filename, layer=wheel.layer),
