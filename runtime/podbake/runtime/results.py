@@ -168,6 +168,7 @@ class Document(BaseModel):
     recovered_pages: list[int] = Field(default_factory=list, exclude_if=_empty)
     unreadable: Unreadable | None = Field(default=None, exclude_if=_empty)
     warnings: list[str] = Field(default_factory=list, exclude_if=_empty)
+    markdown: str | None = Field(default=None, exclude_if=_empty)  # only when it was asked for
 
     @property
     def lost(self) -> bool:
