@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from podbake.checks import run_checks, runner
+from podbake.checks import CHECKS, run_checks, runner
 from podbake.core.cache import Cache
 from podbake.core.progress import SILENT
 from podbake.images import sandbox
@@ -19,7 +19,7 @@ from podbake.resolver.lock import read_lock
 from podbake.resolver.resolve import write_missing_lock
 from tests.conftest import SHARED_CACHE
 from tests.support import CASES, EXPECTED
-from tests.support.handmade import waiver
+from tests.support.handmade import owned, waiver
 from tests.support.layers import image_of, layer_of
 
 pytestmark = pytest.mark.image
@@ -73,19 +73,6 @@ def probed(baked):
     return baked(PROBED)
 
 
-@pytest.fixture(params=["bubblewrap", "docker"])
-def either_runner(request, monkeypatch):
-    if request.param == "bubblewrap":
-        assert sandbox.why_unavailable() is None
-        yield request.param
-        return
-    client = request.getfixturevalue("docker_client")
-    monkeypatch.setenv("DOCKER_HOST", request.getfixturevalue("docker_host"))
-    monkeypatch.setattr(sandbox, "why_unavailable", lambda: "bubblewrap is not installed")
-    yield request.param
-    assert not client.images.list("podbake-check")
-
-
 def declaring(profile, *names, **keys):
     """The builder itself refuses some faults, so they are declared only after the build."""
     changed = {name: replace(profile.venvs[name], **keys) for name in names}
@@ -105,7 +92,7 @@ def failures(report):
 def test_the_accepted_wheel_cases_pass_every_check(baked, cache):
     profile, image = baked({case.replace("_", "-"): case for case in ACCEPTED})
     report = run_checks(declaring(profile, "torch-cpu", torch="cpu"), image, cache)
-    assert failures(report) == {} and len(report.results) == 11
+    assert failures(report) == {} and len(report.results) == len(CHECKS)
 
 
 def test_each_refused_wheel_case_fails_its_own_check(baked, cache):
@@ -132,6 +119,7 @@ assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en
 assert "OF_THE_HOST" not in os.environ and not os.access("/usr", os.W_OK)
 assert os.listdir("/tmp") == []
 open("/tmp/mine", "w").close()
+socket.create_server((socket.gethostname(), 80)), socket.create_connection(("localhost", 80))
 """
 
 
@@ -169,6 +157,17 @@ def test_torch_that_only_turns_cuda_when_run_fails(baked, cache):
     assert finding.endswith("torch.version.cuda is '13.0'")
 
 
+def test_a_flavour_is_asserted_in_the_image_too(baked, cache):
+    profile, image = baked({"app": "torch_cuda"})
+    profile = declaring(profile, "app", torch="cu130")
+    assert run_checks(profile, image, cache, only=["cuda-torch"]).passed
+    site = profile.venvs["app"].site_packages
+    sly = layer_of({f"{site}/sly.pth": "import torch.version; torch.version.cuda = '12.9'"})
+    image = image_of([*image.layers[:-1], sly, image.layers[-1]])
+    (finding,) = failures(run_checks(profile, image, cache, only=["cuda-torch"]))["cuda-torch"]
+    assert finding.endswith("torch.version.cuda is '12.9'")
+
+
 def test_an_early_exit_or_an_optimising_image_passes_nothing(probed, cache):
     profile, image = probed
     quitter = layer_of({f"{profile.venvs['app'].site_packages}/quits.py": "import os; os._exit(0)"})
@@ -180,17 +179,44 @@ def test_an_early_exit_or_an_optimising_image_passes_nothing(probed, cache):
 
 
 def test_after_a_bump_only_that_venvs_probes_run(baked, probed, cache, monkeypatch):
-    ran, run_captured = [], sandbox.run_captured
+    ran, running = [], sandbox.running
 
-    def watched(image, root, command, **options):
-        ran.append(command[0].split("/")[-3])
-        return run_captured(image, root, command, **options)
+    def watched(*arguments):
+        ran.append(arguments[-2][0].split("/")[-3])
+        return running(*arguments)
 
-    monkeypatch.setattr(sandbox, "run_captured", watched)
+    monkeypatch.setattr(sandbox, "running", watched)
     for profile, image in (probed, baked({**PROBED, "app": "twin_changed"})):
         profile = declaring(profile, *PROBED, probes={"bump": "print('bump')"})
         assert run_checks(profile, image, cache, only=["probes"]).passed
     assert sorted(ran) == ["app", "app", "other"]
+
+
+def test_a_pass_outlives_nothing_that_a_run_can_see(probed, cache):
+    profile, image = probed
+    code = "import os; assert open('note').read() == os.environ.get('WORD', 'up')"
+    profile = declaring(profile, "app", probes={"reads": code})
+
+    def passes(note=("up", 0o600, (7, 7)), **config):
+        layers = [*image.layers[:-1], layer_of(owned({"/srv/note": note})), image.layers[-1]]
+        changed = image_of(layers, {"User": "7:7", "WorkingDir": "/srv", **config})
+        return run_checks(profile, changed, cache, only=["probes"]).passed
+
+    assert passes()
+    for note in (("no", 0o600, (7, 7)), ("up", 0o200, (7, 7)), ("up", 0o600, (8, 7))):
+        assert not passes(note)
+    for config in ({"User": "8:7"}, {"WorkingDir": "/"}, {"Env": ["WORD=no"]}):
+        assert not passes(**config)
+
+
+def test_a_probe_that_names_another_venv_runs_again_when_that_changes(baked, probed, cache):
+    same = "open(__import__('glob').glob('/opt/podbake/venvs/app/lib/*/*/casetwin*.py')[0])"
+    profile, image = probed
+    profile = declaring(profile, "other", probes={"reaches": same})
+    gone = layer_of({f"{profile.venvs['app'].site_packages}/.wh..wh..opq": ""})
+    assert run_checks(profile, image, cache, only=["probes"]).passed
+    emptied = image_of([*image.layers, gone], image.config["config"])
+    assert "other: probe reaches" in str(failures(run_checks(profile, emptied, cache)))
 
 
 def test_mounts_reach_into_a_read_only_root(probed, cache, tmp_path):

@@ -123,3 +123,31 @@ def test_a_missing_venv_fails_closed(bench):
     profile = bench.profile({"app": case_wheels("torch_cpu")}, tail=CPU)
     for check in ("cpu-torch", "size"):
         assert bench.result(check, profile, handmade({})).status == "failed"
+
+
+def test_bytecode_that_a_command_left_beside_its_source_is_no_fault(bench):
+    left = {f"{SITE}/__pycache__/{name}.cpython-311.pyc": "" for name in ("plain", "stray")}
+    (finding,) = bench.findings("contents", extra=[left])
+    assert "stray" in finding
+
+
+FLAVOURED = Wheel("torch", {"torch/version.py": "cuda: Optional[str] = '12.9'"}, "2.0+cu129")
+
+
+@pytest.mark.parametrize(
+    ("wheels", "flavour", "expected"),
+    [
+        ([FLAVOURED], "cu129", []),
+        ([FLAVOURED], "cu130", ["states CUDA 12.9, not CUDA 13.0", "2.0+cu129 is not built for"]),
+        ([Wheel("torch", {"torch/version.py": "cuda = None"})], "cu129", ["states no CUDA"]),
+        ([FLAVOURED, Wheel("torchaudio", version="2.0+cpu")], "cu129", ["torchaudio 2.0+cpu"]),
+        (
+            [FLAVOURED, Wheel("torchvision", {"torchvision/_C.so": elf("libcudart.1a.so.13")})],
+            "cu129",
+            ["torchvision needs libcudart.1a.so.13"],
+        ),
+    ],
+)
+def test_a_flavour_is_judged_by_the_files(bench, wheels, flavour, expected):
+    found = bench.findings("cuda-torch", wheels, head="format = 2", tail=f'torch = "{flavour}"')
+    assert all(part in finding for part, finding in zip(expected, found, strict=True))

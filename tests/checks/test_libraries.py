@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from tests.support import EXPECTED
@@ -95,3 +97,36 @@ def test_only_the_images_own_architecture_is_judged(bench, architecture, machine
     files = {f"for_{each}.so": elf("libgone.so.1", machine=each) for each in (62, 183)}
     found = bench.findings("libraries", [Wheel("native", files)], architecture=architecture)
     assert found == [f"for_{machine}.so needs libgone.so.1"]
+
+
+@pytest.fixture(scope="module")
+def versioned(tmp_path_factory):
+    """Real libraries: libx with version X_1 or with X_2 too, and one that needs X_2."""
+    place = tmp_path_factory.mktemp("gcc")
+
+    def built(name, source, *options):
+        command = ["gcc", "-shared", "-fPIC", "-nostdlib", "-xc", "-", "-o", name, *options]
+        subprocess.run(command, input=source.encode(), cwd=place, check=True)
+        return (place / name).read_bytes()
+
+    found = {"none": built("libx.so.1", "int f;", "-Wl,-soname,libx.so.1")}
+    for age, script in (("old", "X_1 { f; };"), ("new", "X_1 {}; X_2 { f; };")):
+        (place / "map").write_text(script)
+        found[age] = built("libx.so.1", "int f;", "-Wl,-soname,libx.so.1,--version-script,map")
+    return {**found, "needy": built("n.so", "extern int f; int *p = &f;", "-L.", "-l:libx.so.1")}
+
+
+@pytest.mark.parametrize("age", ["old", "new", "none"])
+def test_symbol_versions(bench, versioned, age):
+    wheels = [Wheel("needy", {"needy.so": versioned["needy"]})]
+    found = bench.findings("libraries", wheels, base=[BASE, {"usr/lib/libx.so.1": versioned[age]}])
+    assert found == ["needy.so needs X_2, which /usr/lib/libx.so.1 lacks"] * (age == "old")
+
+
+def test_a_newer_library_counts_if_python_or_the_package_loads_it(bench, versioned):
+    base = [BASE, {"usr/lib/libx.so.1": versioned["old"], "opt/lib/libx.so.1": versioned["new"]}]
+    files = {"needy.so": versioned["needy"]}
+    python = {"usr/bin/python3": elf(rpath="$ORIGIN/../../opt/lib")}
+    assert bench.findings("libraries", [Wheel("needy", files)], base=[*base, python]) == []
+    files |= {"own/libx.so.1": versioned["new"], "first.so": elf("libx.so.1", rpath="$ORIGIN/own")}
+    assert bench.findings("libraries", [Wheel("needy", files)], base=base) == []

@@ -50,8 +50,8 @@ def test_only_new_layers_are_read_and_a_damaged_index_is_made_again(bench):
     assert bench.result("no-configs", profile, new).findings
 
 
-def test_without_bubblewrap_or_docker_what_runs_code_is_not_run(bench, monkeypatch):
-    monkeypatch.setattr(sandbox, "why_unavailable", lambda: "bubblewrap is not installed")
+def test_without_a_sandbox_or_docker_what_runs_code_is_not_run(bench, monkeypatch):
+    monkeypatch.setattr(sandbox, "why_unavailable", lambda: "no user namespaces")
     monkeypatch.setattr(daemon, "connect", lambda: None)
     venvs = {"app": case_wheels("torch_cpu")}
     profile = bench.profile(venvs, tail='torch = "cpu"\nprobes.one = "pass"')

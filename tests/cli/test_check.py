@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from podbake.checks import CHECKS
 from tests.support.handmade import Wheel, case_wheels, handmade
 
 ONE = Wheel("one", {"one.py": ""})
@@ -23,7 +24,10 @@ def test_static_says_what_it_left_out(bench, command):
     bench.built(bench.profile(VENVS), handmade(VENVS))
     status, output = command("check", "--static")
     assert status == 0
-    assert "9 checks passed." in output and "--static left out: imports, probes." in output
+    assert (
+        f"{len(CHECKS) - 2} checks passed." in output
+        and "--static left out: imports, probes." in output
+    )
 
 
 def test_a_profile_that_was_never_built_fails(bench, command):
@@ -39,7 +43,11 @@ def test_a_failure_in_each_format(bench, command):
     status, output = command("check", "demo", "--static", "--junit", "out/junit.xml")
     assert status == 1 and "<a>\\x1b[31m& is a PyTorch checkpoint" in output
     suite = ElementTree.parse("out/junit.xml").find("testsuite")
-    assert [suite.get(key) for key in ("tests", "failures", "skipped")] == ["11", "1", "2"]
+    assert [suite.get(key) for key in ("tests", "failures", "skipped")] == [
+        f"{len(CHECKS)}",
+        "1",
+        "2",
+    ]
     assert "<a>\\x1b[31m&" in suite.find("testcase[@name='no-weights']/failure").text
     status, output = command("check", "demo", "--only", "No-Weights,size", "--json")
     assert (status, json.loads(output)["passed"]) == (1, False)

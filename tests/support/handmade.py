@@ -2,9 +2,14 @@
 
 import base64
 import hashlib
+import re
+import shutil
 import struct
+import subprocess
 import zipfile
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 
 from podbake.checks import run_checks
 from podbake.core.cache import Cache
@@ -18,6 +23,7 @@ from podbake.core.manifest import (
 )
 from podbake.images.image import digest_of
 from podbake.images.layout import record_build, write_layout
+from podbake.images.writer import FILE, FOLDER, tar_header
 from podbake.resolver.loader import load_profile
 from podbake.resolver.lock import Lock, Pin
 from tests.support import CASES
@@ -25,7 +31,8 @@ from tests.support.layers import file, folder, image_of, layer_of, symlink
 
 VENV = f"{VENVS_PATH}/app"
 SITE = f"{VENV}/lib/python3.11/site-packages"
-BASE = {"usr/bin/python3": file(b"", 0o755), "lib": symlink("usr/lib"), "tmp": folder(0o1777)}
+_PROGRAM = file(b"\x7fELF", 0o755)
+BASE = {"usr/bin/python3": _PROGRAM, "lib": symlink("usr/lib"), "tmp": folder(0o1777)}
 
 
 @dataclass
@@ -106,6 +113,28 @@ def handmade(venvs, *, profile="demo", base=(BASE,), extra=(), config=None, unba
     top[MANIFEST_PATH] = manifest.model_dump_json()
     upper = [layer_of(each) for each in (*extra, top)]
     return image_of([*lower, *layers.values(), *upper], config, **more)
+
+
+@cache
+def shell_base():
+    """A base in which scripts run: this host's sh, env and sleep, with their libraries."""
+    entries = {"tmp": folder(0o1777)}
+    for name in ("dash", "env", "sleep"):
+        program = shutil.which(name)
+        entries[f"bin/{name.replace('da', '')}"] = file(Path(program).read_bytes(), 0o755)
+        for library in re.findall(r"/\S+", subprocess.check_output(["ldd", program], text=True)):
+            entries[library] = file(Path(library).read_bytes(), 0o755)
+    return entries
+
+
+def owned(entries):
+    """A tar of {path: (text, or None for a folder; mode; (user, group))}."""
+    tar = b""
+    for path, (text, mode, owner) in entries.items():
+        content = (text or "").encode()
+        tar += tar_header(path, FOLDER if text is None else FILE, mode, len(content), owner=owner)
+        tar += content + bytes(-len(content) % 512)
+    return tar + bytes(1024)
 
 
 def _record(wheel, layer):

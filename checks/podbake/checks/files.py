@@ -1,8 +1,10 @@
 """An image's files as a container sees them, with what the index knows of each."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from podbake.checks.scan.index import LayerIndex
+from podbake.images.accounts import Accounts
 from podbake.images.contents import Entry
 from podbake.images.tree import Node, Tree
 
@@ -15,6 +17,10 @@ class Files:
         self.replaced: list[list[tuple[str, Entry, Entry]]] = [
             self.tree.add_layer(layer.digest, layer.entries) for layer in layers
         ]
+
+    @cached_property
+    def accounts(self) -> Accounts:
+        return Accounts.of(self.text)
 
     def below(self, folder: str) -> Iterator[tuple[str, Node]]:
         """Everything under a folder that is not a folder itself."""

@@ -10,6 +10,14 @@ from packaging.utils import canonicalize_name
 
 from podbake.checks.files import Files
 
+_MODULE = re.compile(
+    r"((?:[A-Za-z]\w*/)*?[A-Za-z]\w*)(?:/__init__)?(?:\.py|\.(?:abi3|cpython-[\w-]+)\.so)"
+)
+# What wheels ship at their top by mistake.
+_STRAY = re.compile(
+    r"(tests?|testing|docs?|examples?|benchmarks?|scripts|tools|setup|conftest|build)\b"
+)
+
 
 @dataclass(frozen=True)
 class Package:
@@ -17,6 +25,18 @@ class Package:
     version: str
     info: str  # its .dist-info folder
     record: dict[str, str] | None  # absolute path -> "sha256=...", or "" for no hash
+
+    def modules(self, site_packages: str) -> list[str]:
+        """Its topmost modules and packages: the one that bears its name, or else all."""
+        paths = (path.removeprefix(f"{site_packages}/") for path in self.record or ())
+        found = {match[1] for match in map(_MODULE.fullmatch, paths) if match}
+        tops = sorted(
+            each.replace("/", ".")
+            for each in found
+            if not any(each[:at] in found for at, letter in enumerate(each) if letter == "/")
+        )
+        named = [name for name in tops if canonicalize_name(name) == self.name]
+        return named or [name for name in tops if not _STRAY.match(name)]
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ def _can_prune(path: str, venv: Venv, subject: Subject) -> bool:
     """Only what a wheel put in site-packages, in a venv that the user declares."""
     if not path.startswith(f"{venv.site_packages}/") or venv.profile_path.is_relative_to(BUILT_IN):
         return False
-    node, record = subject.files.tree.nodes.get(path), subject.manifest.venvs.get(venv.name)
-    if not (node and record) or path.rpartition("/")[0].endswith(".dist-info"):
+    node = subject.files.tree.nodes.get(path)
+    if not node or path.rpartition("/")[0].endswith(".dist-info"):
         return False
-    return any(wheel.layer == subject.files.layers[node.layer].digest for wheel in record.wheels)
+    return subject.origins[node.layer] == "wheels"

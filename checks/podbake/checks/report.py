@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple
 from podbake.core.errors import PodbakeError
 
 REPORT_VERSION = 1
+# Stands for the image's config in a waiver's path, as in /@config/Env/NAME.
+CONFIG_PATH = "/@config"
 
 
 class Status(StrEnum):
@@ -43,6 +45,7 @@ class Verdict(NamedTuple):
     summary: str  # what was examined
     findings: Sequence[Finding] = ()
     hint: str = ""
+    unrun: bool = False  # it has a part that runs code, and --static left that out
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Result:
     cached: bool = False
     notes: tuple[Finding, ...] = ()
     remedies: tuple[Remedy, ...] = ()
+    unrun: bool = False
 
     def as_json(self) -> dict[str, Any]:
         return {

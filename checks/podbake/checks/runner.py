@@ -1,32 +1,35 @@
-"""Running Python in an image's venvs: in bubblewrap, or else through Docker."""
+"""Running code in containers of an image: in the sandbox, or else through Docker."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Protocol
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from podbake.checks.files import Files
 from podbake.checks.installed import InstalledVenv
 from podbake.checks.report import CannotRun, Finding
+from podbake.checks.scan import rules_digest
 from podbake.core.cache import Cache, key_of
 from podbake.core.errors import PodbakeError
-from podbake.core.manifest import LOCKS_PATH, MANIFEST_PATH, RUNTIME_PATH, VENVS_PATH
+from podbake.core.manifest import DATA_PATH, LOCKS_PATH, MANIFEST_PATH, RUNTIME_PATH, VENVS_PATH
 from podbake.core.platform import usable_cores
 from podbake.core.progress import Progress
-from podbake.core.version import __version__
 from podbake.images import sandbox
 from podbake.images.image import Image
-from podbake.images.launch import Outcome
+from podbake.images.launch import Outcome, Running
 from podbake.images.rootfs import held_rootfs
+from podbake.resolver.profile import Profile
+
+if TYPE_CHECKING:
+    from docker import DockerClient
 
 TIMEOUT = 600.0
 _AT_ONCE = 4  # each may import torch
 _LINES_SHOWN = 6
-# The entrypoint, which would make the home folder, does not run. An image that optimises would
-# drop every `assert` of a probe.
-_ENV = {"HOME": "/tmp", "PYTHONOPTIMIZE": ""}
+_Start = Callable[[Sequence[str], Mapping[str, str]], AbstractContextManager[Running]]
 
 
 class Script(NamedTuple):
@@ -36,7 +39,17 @@ class Script(NamedTuple):
     success: int = 0  # the exit status of a pass
 
 
+class Trial(NamedTuple):
+    title: str
+    command: Sequence[str]
+    judge: Callable[[Running], str | None]  # gives the fault, if there is one
+    venv: str | None  # the one that it uses; None if that may be any
+    terms: object  # what else decides the result, as JSON
+    env: Mapping[str, str] = MappingProxyType({})
+
+
 class _Subject(Protocol):
+    profile: Profile
     image: Image
     cache: Cache
     progress: Progress
@@ -52,84 +65,133 @@ class _Subject(Protocol):
 class Runner:
     def __init__(self, subject: _Subject) -> None:
         self.subject = subject
+        self._fingerprints: dict[str, str] = {}
 
     def failures(self, title: str, scripts: Sequence[Script]) -> list[Finding]:
         """Run each script that has not passed before on the same files."""
+        # An image that optimises would drop every `assert` of a probe.
+        env = {"PYTHONOPTIMIZE": ""}
+        if self.subject.image.settings.environment.get("HOME") == f"{DATA_PATH}/home":
+            env["HOME"] = "/tmp"  # the runtime's entrypoint, which makes that folder, does not run
+        trials = [
+            Trial(
+                each.venv,
+                [f"{VENVS_PATH}/{each.venv}/bin/python", "-c", each.code],
+                partial(_ends_well, each),
+                each.venv,
+                each.success,
+                env,
+            )
+            for each in scripts
+        ]
+        return [Finding(fault) for fault in self.faults(title, trials)]
+
+    def faults(self, title: str, trials: Sequence[Trial]) -> list[str]:
+        """Run each trial that has not passed before on the same files."""
         cache = self.subject.cache
-        due = [each for each in scripts if not cache.recall("probe-results", self._key(each))]
+        due = [each for each in trials if not cache.recall("probe-results", self._key(each))]
         if not due:
             return []
-        execute = self._execute
+        start = self._start
 
-        def run(script: Script) -> Finding | None:
-            outcome = execute([f"{VENVS_PATH}/{script.venv}/bin/python", "-c", script.code])
-            if outcome.status != script.success:
-                return Finding(f"{script.venv}: {script.title} {_describe(outcome)}")
-            cache.remember("probe-results", self._key(script), True)
-            return None
+        def run(trial: Trial) -> str | None:
+            try:
+                with start(trial.command, trial.env) as container:
+                    fault = trial.judge(container)
+            except PodbakeError as error:
+                raise CannotRun(error.message, error.hint or sandbox.HINT) from error
+            if not fault:
+                cache.remember("probe-results", self._key(trial), True)
+            return fault
 
-        venvs = ", ".join(sorted({script.venv for script in due}))
         with (
-            self.subject.progress.step(f"{title} ({venvs})"),
+            self.subject.progress.step(f"{title} ({', '.join(sorted({t.title for t in due}))})"),
             ThreadPoolExecutor(min(_AT_ONCE, usable_cores())) as pool,
         ):
-            return [finding for finding in pool.map(run, due) if finding]
-
-    def _key(self, script: Script) -> str:
-        settings = self.subject.image.settings
-        parts = ("", self.subject.venv(script.venv).path, RUNTIME_PATH * (script.venv == "main"))
-        seen = [self._fingerprints.get(part) for part in parts]
-        return key_of(__version__, _ENV, script, seen, settings.env, settings.user)
+            return [fault for fault in pool.map(run, due) if fault]
 
     @cached_property
-    def _fingerprints(self) -> dict[str, str]:
-        """A digest for each venv, one for the runtime, and under "" one for all the rest."""
-        files = self.subject.files
-        apart = {venv.path for venv in self.subject.venvs.values()} | {RUNTIME_PATH}
-        digests = {}
-        for part in ("", *apart):
-            digest = hashlib.sha256()
-            pending = [part or "/"]
+    def real_owners(self) -> bool:
+        """False where the sandbox must do with one id, so that every file is the user's."""
+        return sandbox.has_owners() or self._docker is not None
+
+    def _key(self, trial: Trial) -> str:
+        subject, settings = self.subject, self.subject.image.settings
+        asked = (trial.command, dict(trial.env), trial.terms, self._empty_folders)
+        config = (settings.env, settings.user, settings.workdir, settings.volumes)
+        if trial.venv is None or "/opt/podbake" in str([trial.command[1:], trial.terms]):
+            seen = [subject.image.digest]
+        else:
+            subject.venv(trial.venv)
+            paths = {name: venv.path for name, venv in subject.venvs.items()}
+            used = [name for name in paths if name == trial.venv or paths[name] in str(config)]
+            parts = ["/", *map(paths.__getitem__, used), *[RUNTIME_PATH] * (trial.venv == "main")]
+            seen = [*map(self._fingerprint, parts)]
+        return key_of(rules_digest(), self.real_owners, asked, config, seen)
+
+    def _fingerprint(self, top: str) -> str:
+        """Of all under a folder. "/" leaves out what changes with each pin, and the runtime."""
+        if top not in self._fingerprints:
+            files, venvs = self.subject.files, self.subject.venvs.values()
+            apart = {RUNTIME_PATH, LOCKS_PATH, *(venv.path for venv in venvs)}
+            lines, pending = [], [top]
             while pending:
                 for path in files.tree.children(pending.pop()):
-                    if path in apart or path in (MANIFEST_PATH, LOCKS_PATH):
-                        continue
-                    node = files.tree.nodes[path]
-                    line = f"{path}\0{node.entry.mode}\0{node.entry.link}\0{files.hash(node)}\0"
-                    digest.update(line.encode(errors="surrogateescape"))
-                    if node.entry.kind == "folder":
+                    entry = (node := files.tree.nodes[path]).entry
+                    content = "" if path == MANIFEST_PATH else entry.link or files.hash(node)
+                    lines.append(f"{path}\0{entry.kind}{entry.mode}{entry.owner}{content}")
+                    if entry.kind == "folder" and path not in apart:
                         pending.append(path)
-            digests[part] = digest.hexdigest()
-        return digests
+            listing = "\0".join(lines).encode(errors="surrogateescape")
+            self._fingerprints[top] = hashlib.sha256(listing).hexdigest()
+        return self._fingerprints[top]
 
     @cached_property
-    def _execute(self) -> Callable[[list[str]], Outcome]:
+    def _empty_folders(self) -> list[str]:
+        """Format 1 cannot declare the volume that `podbake run` and a pod give it."""
+        lacking = self.subject.profile.format == 1 and not self.subject.files.tree.find(DATA_PATH)
+        return [DATA_PATH] * lacking
+
+    @cached_property
+    def _docker(self) -> "DockerClient | None":
+        from podbake.images import daemon
+
+        return daemon.connect()
+
+    @cached_property
+    def _start(self) -> _Start:
         subject = self.subject
-        if not (reason := sandbox.why_unavailable()):
-            root = subject.enter_context(
-                held_rootfs(
-                    subject.image.layers, subject.cache, subject.progress, subject.files.tree
-                )
-            )
-            return partial(sandbox.run_captured, subject.image, root, env=_ENV, timeout=TIMEOUT)
-        from podbake.images import container, daemon
+        image, folders = subject.image, self._empty_folders
+        reason = sandbox.why_unavailable() or sandbox.why_foreign(image.architecture)
+        if not (user := subject.files.accounts.identity(image.settings.user)):
+            raise CannotRun(f"the image has no user {image.settings.user}", "See `starts`.")
+        if (reason or not sandbox.has_owners()) and (client := self._docker):
+            from podbake.images import container
 
-        if not (client := daemon.connect()):
-            raise CannotRun(f"{reason}, and no Docker engine answers", sandbox.HINT)
-        tag = subject.enter_context(container.lent(client, subject.image, subject.progress))
-
-        def in_docker(command: list[str]) -> Outcome:
             try:
-                return container.run_captured(client, tag, command, _ENV, TIMEOUT)
+                tag = subject.enter_context(container.lent(client, image, subject.progress))
+                container.require_processor(client, tag, image.architecture)
             except PodbakeError as error:
-                raise CannotRun(error.message, sandbox.HINT) from error
+                raise CannotRun(error.message, error.hint or sandbox.HINT) from error
+            return partial(container.running, client, tag, folders)
+        if reason:
+            raise CannotRun(f"{reason}, and no Docker engine answers", sandbox.HINT)
+        held = held_rootfs(image.layers, subject.cache, subject.progress, subject.files.tree)
+        return partial(sandbox.running, image, subject.enter_context(held), user, folders)
 
-        return in_docker
+
+def _ends_well(script: Script, container: Running) -> str | None:
+    if (status := container.wait(TIMEOUT)) == script.success:
+        return None
+    return f"{script.venv}: {script.title} {describe(Outcome(status, container.output()), TIMEOUT)}"
 
 
-def _describe(outcome: Outcome) -> str:
+def last_lines(output: str) -> list[str]:
+    return [line[:300] for line in output.splitlines() if line.strip(" ^~")][-_LINES_SHOWN:]
+
+
+def describe(outcome: Outcome, timeout: float = 0) -> str:
     ending = f"exited with status {outcome.status}"
     if outcome.status is None:
-        ending = f"did not finish in {TIMEOUT:.0f} s"
-    lines = [line[:300] for line in outcome.output.splitlines() if line.strip(" ^~")]
-    return "\n  ".join([ending, *lines[-_LINES_SHOWN:]])
+        ending = f"did not finish in {timeout:.0f} s"
+    return "\n  ".join([ending, *last_lines(outcome.output)])

@@ -2,14 +2,14 @@
 
 from contextlib import ExitStack
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from podbake.checks.report import CannotRun
 from podbake.core.cache import Cache
 from podbake.core.errors import PodbakeError
 from podbake.core.manifest import ImageManifest
 from podbake.core.progress import Progress
-from podbake.images.contents import LayerError, read_manifest
+from podbake.images.contents import LayerError, manifest_position, read_manifest
 from podbake.images.image import Image
 from podbake.resolver.profile import Profile, Venv
 
@@ -17,6 +17,23 @@ if TYPE_CHECKING:
     from podbake.checks.files import Files
     from podbake.checks.installed import InstalledVenv
     from podbake.checks.runner import Runner
+
+# "added" layers lie above the manifest's, as a Dockerfile's do.
+Origin = Literal["base", "wheels", "step", "files", "top", "added"]
+
+
+def _origins(digests: list[str], top: int, manifest: ImageManifest) -> list[Origin]:
+    wheels = {wheel.layer for venv in manifest.venvs.values() for wheel in venv.wheels}
+    known: dict[str, Origin] = {step.layer: "step" for step in manifest.steps}
+    known.update(dict.fromkeys(wheels, "wheels"))
+    known.update(dict.fromkeys(manifest.base.layers, "base"))
+    # Docker gives layers back under other digests, so the manifest's own list goes first.
+    baked = list(manifest.layers) if len(manifest.layers) == top else digests[:top]
+    if known.keys().isdisjoint(baked):  # 0.1.0 kept no such list, and had one order
+        baked = [*manifest.base.layers, *wheels, *baked[len(manifest.base.layers) + len(wheels) :]]
+    below: list[Origin] = [known.get(digest, "files") for digest in baked[:top]]
+    added: list[Origin] = ["added"] * (len(digests) - top - 1)
+    return [*below, "top", *added]
 
 
 class Subject(ExitStack):
@@ -34,7 +51,13 @@ class Subject(ExitStack):
 
     @cached_property
     def manifest(self) -> ImageManifest:
-        return read_manifest(self.image)
+        return read_manifest(self.image, self.cache)
+
+    @cached_property
+    def origins(self) -> list[Origin]:
+        """Who put each layer there."""
+        top = manifest_position(self.image, self.cache)
+        return _origins([layer.digest for layer in self.image.layers], top, self.manifest)
 
     @cached_property
     def files(self) -> "Files":
@@ -56,7 +79,7 @@ class Subject(ExitStack):
         from podbake.checks.installed import read_venv
 
         return {
-            name: read_venv(self.files, venv.path, self.manifest.base.python)
+            name: read_venv(self.files, venv.path, venv.python or self.manifest.base.python)
             for name, venv in self.manifest.venvs.items()
             if venv.baked
         }

@@ -51,10 +51,7 @@ def run_checks(
     runs_code = not static and any(check.runs_code != "never" for check in checks)
     with cache.in_use(), Subject(profile, image, cache, progress, runs_code) as subject:
         results = tuple(_result(check, subject) for check in checks if check.name not in left_out)
-    if static and any(venv.torch == "cpu" for venv in subject.baked):
-        left_out += [
-            f"{each.name}'s run in the image" for each in checks if each.runs_code == "also"
-        ]
+    left_out += [f"{result.check}'s run in the image" for result in results if result.unrun]
     return Report(profile.name, results, image.origin, image.digest, tuple(left_out))
 
 
@@ -69,7 +66,8 @@ def _result(check: Check, subject: Subject) -> Result:
     name, key = check.name, check.cached and _key(check, subject)
     if key and (kept := subject.cache.recall("check-results", key)):
         waived, notes = (tuple(map(Finding._make, kept[part])) for part in ("waived", "notes"))
-        return Result(name, Status.PASSED, kept["summary"], waived=waived, cached=True, notes=notes)
+        passed = Result(name, Status.PASSED, kept["summary"], waived=waived, cached=True)
+        return replace(passed, notes=notes, unrun=kept["unrun"])
     module, function = check.rule.split(".")
     rule = getattr(importlib.import_module(f"podbake.checks.rules.{module}"), function)
     try:
@@ -79,11 +77,11 @@ def _result(check: Check, subject: Subject) -> Result:
     except PodbakeError as error:
         unread = (Finding(error.message),)
         return Result(name, Status.FAILED, "the image could not be read", unread, hint=error.hint)
-    result = _judge(name, verdict, subject.profile.waivers)
+    result = replace(_judge(name, verdict, subject.profile.waivers), unrun=verdict.unrun)
     if result.status is Status.FAILED:
         return replace(result, remedies=remedies(check, result.findings, subject))
     if key:
-        kept = {"summary": result.summary, "waived": result.waived, "notes": result.notes}
+        kept = {part: getattr(result, part) for part in ("summary", "waived", "notes", "unrun")}
         subject.cache.remember("check-results", key, kept)
     return result
 
@@ -111,7 +109,7 @@ def _key(check: Check, subject: Subject) -> str:
     )
     venvs = {name: replace(venv, waivers=()) for name, venv in profile.venvs.items()}
     asked = repr(replace(profile, parent=None, waivers=waivers, venvs=venvs))
-    ran = check.runs_code != "never" and subject.runs_code
+    ran = check.runs_code != "never" and subject.runs_code and [subject.runner.real_owners]
     return key_of(repr(check), subject.image.digest, rules_digest(), ran, asked)
 
 

@@ -13,6 +13,7 @@ LOCKS_PATH = "/opt/podbake/locks"
 PYTHONS_PATH = "/opt/podbake/python"
 RUNTIME_PATH = "/opt/podbake/runtime"
 DATA_PATH = "/cache"
+BOOT_COMMAND = (f"{VENVS_PATH}/main/bin/python", "-m", "podbake.runtime.boot")
 
 
 class _Record(BaseModel):

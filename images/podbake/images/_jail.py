@@ -16,6 +16,7 @@ import struct
 import subprocess
 import sys
 import termios
+import warnings  # noqa: F401 (execvpe would import it, once the host's files are gone)
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -153,6 +154,9 @@ def _mount_system(proc: str, dev: str) -> None:
 
 def _confine(plan: Plan) -> None:
     _call("unshare", _NEW_MOUNTS | (0 if plan["network"] else _NEW_NETWORK))
+    if not plan["network"]:  # as in Docker, any user may listen on port 80
+        with suppress(OSError), open("/proc/sys/net/ipv4/ip_unprivileged_port_start", "w") as low:
+            low.write("0")
     _mount("root", "root", None, _BIND)
     _mount_system(*(f"root{path}" for path in plan["system"]))
     for path in plan["writable"] or ():
@@ -175,8 +179,6 @@ def _confine(plan: Plan) -> None:
     os.chdir("root")
     _call("syscall", _PIVOT_ROOT[os.uname().machine], ".", ".")
     _call("umount2", ".", _DETACH)
-    for capability in set(range(64)) - _CAPABILITIES:
-        _libc.prctl(_DROP_CAPABILITY, capability, 0, 0, 0)
 
 
 def _copy_in(plan: Plan) -> None:
@@ -188,8 +190,19 @@ def _copy_in(plan: Plan) -> None:
         os.chmod(path, 0o666)
 
 
+def _announce(descriptor: int) -> None:
+    """Hand the caller this process, now that it is confined, so that others can join it."""
+    with socket.socket(fileno=descriptor) as channel:
+        socket.send_fds(channel, [b"1"], [os.pidfd_open(os.getpid())])
+
+
 def _execute(plan: Plan) -> None:
-    _confine(plan) if plan["ids"] else os.chroot("root")
+    if not plan.get("join"):
+        _confine(plan) if plan["ids"] else os.chroot("root")
+    if plan.get("announce"):
+        _announce(plan["announce"])
+    for capability in set(range(64)) - _CAPABILITIES if plan["ids"] else ():
+        _libc.prctl(_DROP_CAPABILITY, capability, 0, 0, 0)
     os.chdir(plan["workdir"])
     user, group, groups = plan["user"]
     with suppress(OSError):  # a namespace of one id has no other groups
@@ -212,12 +225,18 @@ def _execute(plan: Plan) -> None:
 
 def _run(plan: Plan) -> int:
     """Passes signals on. SIGUSR1, which the caller's death sends too, kills the command."""
-    if plan["ids"]:
+    if plan.get("join"):
+        everything = _NEW_USERS | _NEW_MOUNTS | _NEW_NETWORK | _NEW_PIDS_IPC_AND_HOSTNAME
+        _call("setns", plan["join"], everything)
+        os.close(plan["join"])
+    elif plan["ids"]:
         _call("unshare", _NEW_PIDS_IPC_AND_HOSTNAME)
     awaited = {signal.SIGCHLD, signal.SIGUSR1, signal.SIGINT, signal.SIGTERM, signal.SIGWINCH}
     signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     if not (child := os.fork()):
         _execute(plan)
+    if plan.get("announce"):
+        os.close(plan["announce"])
     while not (ended := os.waitpid(child, os.WNOHANG))[0]:
         if (number := signal.sigwait(awaited)) != signal.SIGCHLD:
             os.kill(child, signal.SIGKILL if number == signal.SIGUSR1 else number)
@@ -260,6 +279,8 @@ def _keep_changes(plan: Plan, made: list[str], overlay: bool) -> None:
 
 def main(plan: Plan) -> int:
     os.umask(0o022)
+    if plan.get("join"):
+        return _run(plan)
     os.chdir(plan["work"])
     if plan["ids"]:
         _map_ids(plan["ids"])

@@ -9,16 +9,25 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from docker import DockerClient
-from docker.errors import DockerException
+from docker.errors import APIError, DockerException
 from docker.models.containers import Container
 from docker.types import DeviceRequest
 from docker.types import Mount as DockerMount
 
+from podbake.core.errors import PodbakeError
 from podbake.core.manifest import DATA_PATH
+from podbake.core.platform import Architecture
 from podbake.core.progress import Progress
 from podbake.images.daemon import explained, load
 from podbake.images.image import Image
-from podbake.images.launch import Outcome, RunOptions, forwarding_signals, relay_terminal
+from podbake.images.launch import (
+    HOSTNAME,
+    Outcome,
+    Running,
+    RunOptions,
+    forwarding_signals,
+    relay_terminal,
+)
 
 
 def _settings(client: DockerClient, options: RunOptions, volume: str) -> dict[str, Any]:
@@ -108,27 +117,82 @@ def run_container(
             return int(container.wait()["StatusCode"])
 
 
-def run_captured(
-    client: DockerClient, tag: str, command: Sequence[str], env: Mapping[str, str], timeout: float
-) -> Outcome:
-    """In a read-only root, as the image's user and without a network."""
+class _Running:
+    def __init__(self, container: Container) -> None:
+        self._container, self._refusal = container, ""
+        try:
+            container.start()
+        except APIError as error:
+            container.reload()
+            if container.attrs["State"]["ExitCode"] not in (126, 127):  # the engine's own fault
+                raise
+            self._refusal = str(error.explanation)
+
+    def wait(self, timeout: float) -> int | None:
+        if self._refusal:
+            return int(self._container.attrs["State"]["ExitCode"])
+        with suppress(OSError):  # how the SDK reports that the time is up
+            return int(self._container.wait(timeout=timeout)["StatusCode"])
+        return None
+
+    def output(self) -> str:
+        return self._refusal or self._container.logs(tail=50).decode(errors="replace")
+
+    def signal(self, number: int) -> None:
+        with suppress(APIError):  # it has ended
+            self._container.kill(int(number))
+
+    def execute(self, command: Sequence[str], timeout: float) -> Outcome:
+        outcomes = [Outcome(None, "")]
+
+        def run() -> None:
+            try:
+                result: Any = self._container.exec_run(list(command))
+                outcomes.append(Outcome(result.exit_code, result.output.decode(errors="replace")))
+            except (DockerException, OSError) as error:
+                outcomes.append(Outcome(126, str(error)))
+
+        # The engine cannot end such a command, which therefore ends with the container.
+        (thread := threading.Thread(target=run, daemon=True)).start()
+        thread.join(timeout)
+        return outcomes[-1]
+
+
+@contextmanager
+def running(
+    client: DockerClient,
+    tag: str,
+    empty_folders: Sequence[str],
+    command: Sequence[str],
+    env: Mapping[str, str],
+) -> Iterator[Running]:
+    """A container with no network but its own loopback, which is removed when the block ends."""
     with _created(
         client,
         tag,
-        command=command[1:],
-        entrypoint=command[:1],
-        environment=env,
-        working_dir="/",
+        entrypoint=list(command[:1]),
+        command=list(command[1:]),
+        environment=dict(env),
         network_mode="none",
-        read_only=True,
-        cap_drop=["ALL"],
-        tmpfs=dict.fromkeys(("/tmp", DATA_PATH), "exec,mode=1777"),
+        hostname=HOSTNAME,
+        extra_hosts={HOSTNAME: "127.0.0.1"},
+        healthcheck={"test": ["NONE"]},
+        tmpfs=dict.fromkeys(empty_folders, "exec,mode=1777"),
     ) as container:
-        container.start()
-        status = None
-        with suppress(OSError):  # how the SDK reports that the time is up
-            status = container.wait(timeout=timeout)["StatusCode"]
-        return Outcome(status, container.logs(tail=50).decode(errors="replace"))
+        yield _Running(container)
+
+
+def require_processor(client: DockerClient, tag: str, architecture: Architecture) -> None:
+    """Refuse an image whose programs the engine can neither run nor emulate."""
+    with explained():
+        if client.info().get("Architecture") in (architecture.machine, architecture.name):
+            return
+    with running(client, tag, (), [architecture.loader, "--version"], {}) as container:
+        if container.wait(60) and "exec format error" in container.output():
+            raise PodbakeError(
+                f"programs for {architecture} cannot run here without qemu",
+                "Install qemu-user-static.",
+            )
 
 
 @contextmanager

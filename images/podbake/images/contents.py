@@ -229,22 +229,35 @@ def base_layers(image: Image, manifest: ImageManifest) -> list[Layer]:
     return [layer for layer in image.layers if layer.diff_id in diff_ids]
 
 
-def read_manifest(image: Image, cache: Cache | None = None) -> ImageManifest:
-    """What a baked image says that it holds, from its top layer alone.
+def _find_manifest(image: Image, cache: Cache | None) -> tuple[int, str]:
+    """With a cache, a layer that was read and verified before is not opened again."""
+    # The label lasts through a Dockerfile. No other image is searched, which may mean a download.
+    depth = len(image.layers) if "podbake.version" in image.settings.labels else 1
+    for position, layer in list(enumerate(image.layers))[::-1][:depth]:
+        key = key_of([(layer.digest, layer.diff_id)])
+        if (text := cache.recall("image-manifests", key) if cache else None) is None:
+            content = read_files(layer, {MANIFEST_PATH}).get(MANIFEST_PATH, b"")
+            text = content.decode(errors="replace")
+            if cache:
+                cache.remember("image-manifests", key, text)
+        if text:
+            return position, text
+    raise InputError(
+        f"{image.origin}: it has no {MANIFEST_PATH}",
+        "Name an image that `podbake build` made, or one that was built on top of that.",
+    )
 
-    With a cache, a top layer that was read and verified before is not opened again.
-    """
-    origin = f"{image.origin}: {MANIFEST_PATH}"
-    key = key_of([(layer.digest, layer.diff_id) for layer in image.layers[-1:]])
-    if cache and (kept := cache.recall("image-manifests", key)):
-        return parse_manifest(kept, origin)
-    found = read_files(image.layers[-1], {MANIFEST_PATH}) if image.layers else {}
-    if not found:
-        raise InputError(
-            f"{image.origin}: its top layer has no {MANIFEST_PATH}",
-            "Name an image as `podbake build` made it, with no layer added on top.",
-        )
-    manifest = parse_manifest(found[MANIFEST_PATH], origin)
-    if cache:
-        cache.remember("image-manifests", key, found[MANIFEST_PATH].decode())
-    return manifest
+
+def manifest_position(image: Image, cache: Cache | None = None) -> int:
+    """Which layer holds the manifest: the top one, unless a Dockerfile has added more."""
+    return _find_manifest(image, cache)[0]
+
+
+def manifest_layer(image: Image, cache: Cache | None = None) -> Layer:
+    """It holds the locks of unbaked venvs too."""
+    return image.layers[manifest_position(image, cache)]
+
+
+def read_manifest(image: Image, cache: Cache | None = None) -> ImageManifest:
+    """What a baked image says that it holds. No layer below the manifest's is read."""
+    return parse_manifest(_find_manifest(image, cache)[1], f"{image.origin}: {MANIFEST_PATH}")

@@ -10,9 +10,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from podbake.core.errors import InputError
 from podbake.core.text import printable
+
+HOSTNAME = "podbake"
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,21 @@ class Outcome:
     def last_lines(self, count: int) -> str:
         lines = [f"  {line[:300]}" for line in self.output.splitlines() if line.strip()]
         return printable("\n".join(lines[-count:]))
+
+
+class Running(Protocol):
+    """A container that has been started."""
+
+    def wait(self, timeout: float) -> int | None:
+        """Its exit status; None if it still runs by then."""
+
+    def output(self) -> str: ...
+
+    def signal(self, number: int) -> None:
+        """To process 1, if that is still there."""
+
+    def execute(self, command: Sequence[str], timeout: float) -> Outcome:
+        """Beside process 1, with its user and environment, as `docker exec` does."""
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,17 @@ Debian's packages, steps and compiling keep what the command changed. Checks and
 import json
 import os
 import pwd
+import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import termios
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache as once
 from pathlib import Path
@@ -28,7 +30,14 @@ from podbake.core.platform import Architecture, runs_natively
 from podbake.core.progress import SILENT, Progress
 from podbake.images.accounts import Accounts, Identity
 from podbake.images.image import Image
-from podbake.images.launch import Mount, Outcome, forwarding_signals, relay_terminal
+from podbake.images.launch import (
+    HOSTNAME,
+    Mount,
+    Outcome,
+    Running,
+    forwarding_signals,
+    relay_terminal,
+)
 from podbake.images.rootfs import held_rootfs, real_owners
 
 HINT = "Allow user namespaces, or start Docker."
@@ -57,6 +66,7 @@ class Job:
     writable: Sequence[str] | None = None  # if given, all else is read-only
     # Every file is then the user's, and what it writes to a mount is the caller's.
     as_caller: bool = False
+    announce: int | None = None  # a socket, which is sent a pidfd of process 1
     terminal: bool = False  # its input is a pty of its own
 
 
@@ -82,6 +92,20 @@ def _all_ids() -> IdMaps | None:
         else:
             return None
     return maps
+
+
+def has_owners() -> bool:
+    """Whether files can have their real owners here."""
+    return sys.platform.startswith("linux") and _all_ids() is not None
+
+
+def why_foreign(architecture: Architecture) -> str | None:
+    """Why this architecture's programs cannot run in the sandbox; None if they can."""
+    try:
+        _emulator(architecture)
+    except PodbakeError as error:
+        return f"{error.message} (qemu-user-static)"
+    return None
 
 
 def _emulator(architecture: Architecture | None) -> str | None:
@@ -115,7 +139,7 @@ def _jail(plan: dict[str, Any], **streams: Any) -> Iterator["subprocess.Popen[by
         process = subprocess.Popen(
             [sys.executable, "-I", "-S", script, str(file.fileno())],
             env={"PATH": os.environ.get("PATH", os.defpath)},
-            pass_fds=[file.fileno()],
+            pass_fds=[file.fileno(), *(plan[key] for key in ("announce", "join") if plan.get(key))],
             start_new_session=True,
             **streams,
         )
@@ -124,6 +148,16 @@ def _jail(plan: dict[str, Any], **streams: Any) -> Iterator["subprocess.Popen[by
     finally:
         process.send_signal(signal.SIGUSR1)
         process.wait()
+
+
+def _process(job: Job) -> dict[str, Any]:
+    return {
+        "user": [job.user.uid, job.user.gid, job.user.groups],
+        "workdir": job.workdir,
+        "command": list(job.command),
+        "env": dict(job.env),
+        "terminal": job.terminal,
+    }
 
 
 @contextmanager
@@ -162,11 +196,8 @@ def started(
         "mounts": sorted(mounts, key=lambda mount: len(mount[1])),
         "writable": job.writable,
         "network": job.network,
-        "terminal": job.terminal,
-        "user": [job.user.uid, job.user.gid, job.user.groups],
-        "workdir": job.workdir,
-        "command": list(job.command),
-        "env": dict(job.env),
+        "announce": job.announce,
+        **_process(job),
     }
     with (
         tempfile.TemporaryDirectory(prefix="podbake-") as spare,
@@ -179,29 +210,112 @@ def run(
     root: Path, job: Job, keep_in: Path | None = None, timeout: float | None = None, **how: bool
 ) -> Outcome:
     """Wait for the job. `how` is as for `started`."""
-    tail = bytearray()
+    with _logged() as log, started(root, job, keep_in, **how, **log.streams) as process:
+        return Outcome(_status(process, timeout), log.tail())
 
-    def collect() -> None:
-        while chunk := output.read(_OUTPUT_TAIL):
-            tail[:] = (tail + chunk)[-_OUTPUT_TAIL:]
 
+class _Log:
+    """The end of what is written to a pipe."""
+
+    def __init__(self, reading: int, writing: int) -> None:
+        self.streams: dict[str, Any] = {"stdout": writing, "stderr": writing}
+        self.streams["stdin"] = subprocess.DEVNULL
+        self._reading, self._tail, self._lock = reading, b"", threading.Lock()
+
+    def _take(self) -> bool:
+        """False once nobody can write any more."""
+        with self._lock, suppress(BlockingIOError):
+            chunk = os.read(self._reading, 1 << 20)
+            self._tail = (self._tail + chunk)[-_OUTPUT_TAIL:]
+            return bool(chunk)
+        return True
+
+    def collect(self) -> None:
+        with open(self._reading, "rb"):
+            watch = select.poll()
+            watch.register(self._reading)
+            while watch.poll() and self._take():
+                pass
+
+    def tail(self) -> str:
+        self._take()
+        return self._tail.decode(errors="replace")
+
+
+@contextmanager
+def _logged() -> Iterator[_Log]:
     reading, writing = os.pipe()
-    os.chmod(writing, 0o666)  # any user may open /dev/stdout again
-    with open(reading, "rb", buffering=0) as output:
-        collector = threading.Thread(target=collect, daemon=True)
-        collector.start()
-        streams: dict[str, Any] = {
-            "stdin": subprocess.DEVNULL,
-            "stdout": writing,
-            "stderr": writing,
-        }
-        with open(writing, "wb"), started(root, job, keep_in, **how, **streams) as process:
+    with open(writing, "wb"):
+        os.chmod(writing, 0o666)  # any user may open /dev/stdout again
+        os.set_blocking(reading, False)
+        log = _Log(reading, writing)
+        (collector := threading.Thread(target=log.collect, daemon=True)).start()
+        yield log
+    collector.join(1)  # a daemon that an unconfined job left may hold the pipe open
+
+
+def _status(process: "subprocess.Popen[bytes]", timeout: float | None) -> int | None:
+    with suppress(subprocess.TimeoutExpired):
+        return process.wait(timeout)
+    return None
+
+
+@dataclass(frozen=True)
+class _Running:
+    job: Job
+    jail: "subprocess.Popen[bytes]"
+    log: _Log
+    first: int  # a pidfd of process 1
+
+    def wait(self, timeout: float) -> int | None:
+        return _status(self.jail, timeout)
+
+    def output(self) -> str:
+        return self.log.tail()
+
+    def signal(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self.first, number)
+
+    def execute(self, command: Sequence[str], timeout: float) -> Outcome:
+        plan = {**_process(replace(self.job, command=command)), "join": self.first, "ids": True}
+        with _logged() as log, _jail(plan, **log.streams) as process:
+            return Outcome(_status(process, timeout), log.tail())
+
+
+@contextmanager
+def running(
+    image: Image,
+    root: Path,
+    user: Identity,
+    empty_folders: Sequence[str],
+    command: Sequence[str],
+    env: Mapping[str, str],
+) -> Iterator[Running]:
+    """A container with no network but its own loopback, which is killed when the block ends."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs, tempfile.NamedTemporaryFile("w") as hosts, _logged() as log:
+        print(f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost", file=hosts, flush=True)
+        os.chmod(hosts.name, 0o644)
+        job = Job(
+            command,
+            {"HOME": user.home, "HOSTNAME": HOSTNAME, **image.settings.environment, **env},
+            user,
+            image.settings.workdir,
+            [Mount(Path(hosts.name), "/etc/hosts", writable=True)],
+            architecture=image.architecture,
+            empty_folders=empty_folders,
+            announce=theirs.fileno(),
+        )
+        with started(root, job, **log.streams) as jail:
+            theirs.close()
+            if not (descriptors := socket.recv_fds(ours, 1, 1)[1]):
+                jail.wait()
+                raise PodbakeError(log.tail().strip() or "the sandbox failed", HINT)
             try:
-                status: int | None = process.wait(timeout)
-            except subprocess.TimeoutExpired:
-                status = None
-        collector.join()
-    return Outcome(status, tail.decode(errors="replace"))
+                yield _Running(job, jail, log, descriptors[0])
+            finally:
+                os.close(descriptors[0])
 
 
 def reclaim(folder: Path) -> None:

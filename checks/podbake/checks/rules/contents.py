@@ -10,17 +10,18 @@ from podbake.checks.report import Finding, Verdict
 from podbake.checks.rules.pins import same_version
 from podbake.checks.subject import Subject
 from podbake.core.manifest import VENVS_PATH, VenvRecord
-from podbake.core.text import counted
+from podbake.core.text import counted, glob_pattern
 from podbake.images.contents import Entry
 
 # What makes a folder a venv, and what reaches the runtime. No wheel lists these.
 _SKELETON = re.compile(r"/(pyvenv\.cfg|lib64|bin/activate|bin/python[\d.]*)")
 _RUNTIME_HOOKS = re.compile(r"/(bin/podbake|lib/python[\d.]+/site-packages/podbake\.pth)")
+_BYTECODE = re.compile(r"(.*)/__pycache__/([^/]+)\.cpython-\d+(?:\.opt-\d)?\.pyc")
 
 
 def check(subject: Subject) -> Verdict:
     files, manifest = subject.files, subject.manifest
-    findings = list(_layer_faults(files, len(manifest.base.layers)))
+    findings = list(_layer_faults(subject))
     paths = {venv.path for venv in subject.venvs.values()}
     for path in files.tree.children(VENVS_PATH):
         if path not in paths:
@@ -45,12 +46,20 @@ def _describe(entry: Entry) -> str:
     return f"a folder of mode {entry.mode:o}{owner}" if entry.kind == "folder" else "a file"
 
 
-def _layer_faults(files: Files, base_layers: int) -> Iterator[Finding]:
+def _layer_faults(subject: Subject) -> Iterator[Finding]:
+    files, origins = subject.files, subject.origins
+    base = (layer for layer, origin in zip(files.layers, origins, strict=True) if origin == "base")
     # By identity: only the base's own entries are protected.
-    of_base = {id(entry) for layer in files.layers[:base_layers] for entry in layer.entries}
-    for number in range(base_layers, len(files.layers)):
+    of_base = {id(entry) for layer in base for entry in layer.entries}
+    given_away = glob_pattern([*subject.profile.writable, *subject.profile.volumes])
+    for number, origin in enumerate(origins):
+        if origin == "base":
+            continue
         layer = f"layer {number + 1}"
-        for path, old, new in files.replaced[number]:
+        # A command changes the base on purpose, and so does `writable`.
+        for path, old, new in () if origin in ("step", "added") else files.replaced[number]:
+            if old.kind == new.kind == "folder" and given_away.match(path):
+                continue
             if id(old) in of_base and old.kind != "file" and _describe(old) != _describe(new):
                 change = f"is {_describe(old)} in the base, and {layer} makes it {_describe(new)}"
                 yield Finding(f"{path} {change}", path)
@@ -82,8 +91,11 @@ def _unlisted(files: Files, venv: InstalledVenv, has_runtime: bool) -> Iterator[
             yield Finding(f"{path} has mode {entry.mode:o}: not every user can read it", path)
         if entry.kind != "folder" and path not in venv.owners:
             inner = path.removeprefix(venv.path)
+            compiled = _BYTECODE.fullmatch(path)  # as a step or a Dockerfile's RUN leaves
             if not (
-                _SKELETON.fullmatch(inner) or (has_runtime and _RUNTIME_HOOKS.fullmatch(inner))
+                _SKELETON.fullmatch(inner)
+                or (has_runtime and _RUNTIME_HOOKS.fullmatch(inner))
+                or (compiled and f"{compiled[1]}/{compiled[2]}.py" in venv.owners)
             ):
                 yield Finding(f"{path} is in no package's RECORD", path)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from podbake.checks.files import Files
 from podbake.checks.report import Finding, Verdict
 from podbake.checks.runner import Script
 from podbake.checks.subject import Subject
@@ -32,8 +33,9 @@ def check(subject: Subject) -> Verdict:
         scripts = [Script(name, "the CPU assertion", _ASSERTIONS) for name in with_torch]
         findings = subject.runner.failures("Asking torch for its build", scripts)
         how = "read from the files, and run"
+    unrun = bool(with_torch) and not subject.runs_code
     venvs = [name if name in with_torch else f"{name} (which has no torch)" for name in names]
-    return Verdict(f"{', '.join(venvs)}: {how}", findings, CPU_HINT)
+    return Verdict(f"{', '.join(venvs)}: {how}", findings, CPU_HINT, unrun)
 
 
 def _held(subject: Subject, name: str) -> set[str]:
@@ -52,11 +54,14 @@ def _faults(subject: Subject, name: str) -> Iterator[str]:
         for setting in gpu_settings(source):
             yield f"{package} is a GPU build: {package}/version.py has {setting}"
         # Real torchvision works its version out at import; what it links to tells the truth.
-        linked = {
-            library
-            for _, node in files.below(f"{site}/{package}")
-            if (elf := files.layers[node.layer].elves.get(node.number))
-            for library in filter(_CUDA_LIBRARY.match, elf.needed)
-        }
-        if linked:
+        if linked := [*filter(_CUDA_LIBRARY.match, linked_libraries(files, f"{site}/{package}"))]:
             yield f"{package} is a CUDA build: it needs {', '.join(sorted(linked))}"
+
+
+def linked_libraries(files: Files, folder: str) -> set[str]:
+    return {
+        library
+        for _, node in files.below(folder)
+        if (elf := files.layers[node.layer].elves.get(node.number))
+        for library in elf.needed
+    }

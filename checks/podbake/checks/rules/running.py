@@ -1,17 +1,18 @@
 """The declared imports and probes run in the image."""
 
-from functools import partial
-
 from podbake.checks.report import Verdict
 from podbake.checks.runner import Script
 from podbake.checks.subject import Subject
 from podbake.core.text import counted
+from podbake.resolver.profile import Venv
 
+_IN_A_VENV = """\
+import faulthandler, importlib, os, signal, sys
+assert sys.prefix != sys.base_prefix, "this interpreter does not see its venv"
+"""
 # One process for a venv, as its modules share most of what they load.
 _IMPORT_ALL = """\
-import faulthandler, importlib, os, sys
 faulthandler.enable()
-assert sys.prefix != sys.base_prefix, "this interpreter does not see its venv"
 failures = []
 for name in {names!r}:
     try:
@@ -21,21 +22,65 @@ for name in {names!r}:
 sys.stdout.flush()
 sys.exit("\\n".join(failures)) if failures else os._exit({success})
 """
+# Nobody has said that these import without a GPU or settings, so only a missing module counts.
+# After one that crashes, exits or hangs, a new child goes on with the rest.
+_IMPORT_OWN = """\
+names, failures = list({names!r}), []
+while names:
+    with open(os.memfd_create("report"), "a+", buffering=1) as report:
+        if not (child := os.fork()):
+            me = os.getpid()
+            for name in names:
+                signal.alarm(60)
+                try:
+                    importlib.import_module(name)
+                except ImportError as error:
+                    missing = error if isinstance(error, ModuleNotFoundError) else error.__cause__
+                    if isinstance(missing, ModuleNotFoundError):
+                        report.write(" ".join(f"import {{name}}: {{missing}}".split()))
+                except BaseException:
+                    pass
+                report.write("\\n") if os.getpid() == me else os._exit(0)
+            os._exit(0)
+        os.waitpid(child, 0)
+        report.seek(0)
+        lines = report.read().splitlines()
+    failures += filter(None, lines)
+    del names[: len(lines) + 1]
+sys.exit("\\n".join(failures)) if failures else os._exit({success})
+"""
 # Not 0, which a module that ends the process early would give as well.
 _ALL_IMPORTED = 86
 _HINT = "Try it with `podbake run PROFILE -- /opt/podbake/venvs/VENV/bin/python`."
+_OWN_HINT = "Add what is missing, or take it out of `exclude`; `imports` chooses other modules."
 
 
 def imports(subject: Subject) -> Verdict:
-    venvs = subject.baked
-    code = partial(_IMPORT_ALL.format, success=_ALL_IMPORTED)
-    scripts = [Script(v.name, "importing", code(names=v.imports), _ALL_IMPORTED) for v in venvs]
-    modules = sum(len(venv.imports) for venv in venvs)
+    scripts, modules, hint = [], 0, _HINT
+    for venv in subject.baked:
+        names = venv.imports or _own_modules(subject, venv)
+        template = _IMPORT_ALL if venv.imports else _IMPORT_OWN
+        code = _IN_A_VENV + template.format(names=names, success=_ALL_IMPORTED)
+        scripts.append(Script(venv.name, "importing", code, _ALL_IMPORTED))
+        modules += len(names)
+        hint = hint if venv.imports else f"{_OWN_HINT} {_HINT}"
     return Verdict(
-        f"{counted(modules, 'module')} in {counted(len(venvs), 'venv')}",
+        f"{counted(modules, 'module')} in {counted(len(scripts), 'venv')}",
         subject.runner.failures("Importing", scripts),
-        _HINT,
+        hint,
     )
+
+
+def _own_modules(subject: Subject, venv: Venv) -> tuple[str, ...]:
+    """Those of the requested packages."""
+    installed = subject.venv(venv.name)
+    # A frozen list requests its dependencies too, and a plugin among them may lack its host.
+    # Those are worth importing only if the profile leaves something out.
+    trimmed = venv.exclude or venv.no_deps or venv.prune
+    wheels = subject.manifest.venvs[venv.name].wheels
+    wanted = {each.name for each in wheels if each.requested and (trimmed or not each.required_by)}
+    packages = (package for package in installed.packages if package.name in wanted)
+    return tuple(name for each in packages for name in each.modules(installed.site_packages))
 
 
 def probes(subject: Subject) -> Verdict:

@@ -21,7 +21,9 @@ def check(subject: Subject) -> Verdict:
         largest |= sizes
     # What a pod stores: a hard-linked file once, and a hidden one too.
     by_layer = [sum(entry.size for entry in layer.entries) for layer in files.layers]
-    largest["the base"] = sum(by_layer[: len(subject.manifest.base.layers)])
+    largest["the base"] = sum(
+        size for size, origin in zip(by_layer, subject.origins, strict=True) if origin == "base"
+    )
     total, budget = sum(by_layer), subject.profile.max_size
     findings += _excess("the image", total, budget, largest)
     return Verdict(

@@ -1,6 +1,6 @@
 """What a program or a shared library asks of the dynamic loader."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import IO, Any, NamedTuple
 
@@ -8,6 +8,8 @@ from podbake.core.platform import AMD64, ARCHITECTURES
 
 ELF_MAGIC = b"\x7fELF"
 _MAX_TAGS = 4096
+_MAX_VERSIONS = 1 << 15  # what their index can count
+_WEAK = 2
 
 
 class Elf(NamedTuple):
@@ -18,6 +20,8 @@ class Elf(NamedTuple):
     interpreter: str = ""
     damaged: bool = False
     machine: int = AMD64.elf_machine
+    versions: Sequence[str] = ()  # the symbol versions that it defines, such as GLIBC_2.36
+    needed_versions: Sequence[Sequence[str]] = ()  # pairs of a library and a version
 
 
 def read_elf(stream: IO[bytes]) -> Elf | None:
@@ -62,14 +66,36 @@ def _read(file: Any, stream: IO[bytes]) -> Elf:
         if tag.d_tag == "DT_NULL":
             break
         tags.setdefault(tag.d_tag, []).append(tag.d_val)
-    tables = [
-        address - segment.p_vaddr + segment.p_offset
-        for address in tags.get("DT_STRTAB", ())
-        for segment in segments
-        if segment.p_type == "PT_LOAD" and 0 <= address - segment.p_vaddr < segment.p_filesz
-    ]
-    if not tables:
+
+    def offsets_of(tag: str) -> list[int]:
+        return [
+            address - segment.p_vaddr + segment.p_offset
+            for address in tags.get(tag, ())
+            for segment in segments
+            if segment.p_type == "PT_LOAD" and 0 <= address - segment.p_vaddr < segment.p_filesz
+        ][:1]
+
+    def chain(structure: Any, starts: Sequence[int], step: str) -> Iterator[tuple[int, Any]]:
+        for offset in starts:
+            for _ in range(_MAX_VERSIONS):
+                yield offset, (record := parsed(structure, offset))
+                if not record[step]:
+                    break
+                offset += record[step]
+
+    if not (tables := offsets_of("DT_STRTAB")):
         return Elf(damaged="DT_NEEDED" in tags)
+    shapes = file.structs
+    versions = [
+        string(tables[0] + parsed(shapes.Elf_Verdaux, at + record.vd_aux).vda_name)
+        for at, record in chain(shapes.Elf_Verdef, offsets_of("DT_VERDEF"), "vd_next")
+    ]
+    needed_versions = (
+        (string(tables[0] + library.vn_file), string(tables[0] + version.vna_name))
+        for at, library in chain(shapes.Elf_Verneed, offsets_of("DT_VERNEED"), "vn_next")
+        for _, version in chain(shapes.Elf_Vernaux, [at + library.vn_aux], "vna_next")
+        if not version.vna_flags & _WEAK
+    )
 
     def strings(tag: str) -> list[str]:
         return [string(tables[0] + offset) for offset in tags.get(tag, ())]
@@ -81,4 +107,6 @@ def _read(file: Any, stream: IO[bytes]) -> Elf:
         "DT_RUNPATH" not in tags,
         "".join(strings("DT_SONAME")[:1]),
         string(by_type["PT_INTERP"].p_offset) if "PT_INTERP" in by_type else "",
+        versions=versions,
+        needed_versions=list(islice(needed_versions, _MAX_VERSIONS)),
     )

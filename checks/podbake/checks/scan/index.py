@@ -25,8 +25,10 @@ from podbake.images.layerpool import each_layer
 
 _KEPT_WHOLE = re.compile(
     r".*\.dist-info/RECORD|.*/site-packages/torch\w*/version\.py|/etc/ld\.so\.conf(\.d/.*)?"
+    r"|/etc/(passwd|group)"
 )
 _METADATA_HEAD = 4096
+_FIRST_LINE = 256  # what Linux reads of a script
 _LOADER_CALLS = (b"CDLL(", b"LoadLibrary(", b"load_library(")
 
 
@@ -42,6 +44,7 @@ class LayerIndex:
     weights: dict[int, str] = field(default_factory=dict)
     secrets: dict[int, str] = field(default_factory=dict)
     loaders: list[int] = field(default_factory=list)  # Python files that open shared libraries
+    first_lines: dict[int, str] = field(default_factory=dict)  # of scripts; ELF's magic if foreign
 
 
 def layer_indexes(
@@ -75,6 +78,7 @@ def _recall(layer: Layer, cache: Cache) -> LayerIndex | None:
         numbered("weights"),
         numbered("secrets"),
         stored["loaders"],
+        numbered("first_lines"),
     )
 
 
@@ -119,9 +123,13 @@ def _add(index: LayerIndex, scratch: Path, entry: Entry, content: Readable | Non
         elif head.startswith(ELF_MAGIC):
             if elf := read_elf(whole):
                 index.elves[number] = elf
+            else:
+                index.first_lines[number] = ELF_MAGIC.decode()
         elif kind := weights_format(entry, head, whole):
             index.weights[number] = kind
     index.hashes.append(base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode())
+    if head.startswith(b"#!"):
+        index.first_lines[number] = head[:_FIRST_LINE].partition(b"\n")[0].decode(errors="replace")
     if search.found:
         index.secrets[number] = search.found
     if entry.path.endswith(".dist-info/METADATA"):

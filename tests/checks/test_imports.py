@@ -1,0 +1,44 @@
+"""What is imported where a profile declares no `imports`."""
+
+import pytest
+
+from podbake.checks.installed import Package
+from tests.support.profiles import TESSDATA_WAIVER
+
+
+@pytest.mark.parametrize(
+    ("name", "paths", "expected"),
+    [
+        ("a-b", "a_b/__init__.py a_b/cli.py helper.py", ["a_b"]),
+        ("pyyaml", "yaml/__init__.py _yaml/__init__.py tests/__init__.py setup.py", ["yaml"]),
+        ("ns-one", "ns/one/__init__.py ns/one/sub/__init__.py ns/two/__init__.py", ["ns.one"]),
+        ("protobuf", "google/protobuf/__init__.py google/_upb/_m.abi3.so", ["google.protobuf"]),
+        ("fast", "speed.cpython-311-x86_64-linux-gnu.so fast.libs/libz.so", ["speed"]),
+        ("stubs", "x-stubs/__init__.pyi /opt/bin/tool.py", []),
+    ],
+)
+def test_a_packages_own_modules(name, paths, expected):
+    record = {path if path[0] == "/" else f"/site/{path}": "" for path in paths.split()}
+    assert Package(name, "1", "", record).modules("/site") == expected
+
+
+@pytest.mark.image
+def test_only_a_missing_module_fails(workshop):
+    modules = {
+        "a": "raise RuntimeError('no GPU')",
+        "b": "import ctypes; ctypes.string_at(0)",
+        "c": "import os; os._exit(0)",
+        "d": "raise ImportError('libcuda.so.1: cannot open shared object file')",
+        "e": "import core",
+        "f": "try:\n import core\nexcept ImportError as e:\n raise ImportError('get it') from e",
+    }
+    workshop.wheel("core")
+    for name, code in modules.items():
+        workshop.wheel(name, files={f"{name}.py": code}, requires=["core"])
+    workshop.simple(*modules, more=TESSDATA_WAIVER)
+    assert workshop.run("build", "app").status == 0
+    workshop.simple(*modules, name="less", more=f'exclude = ["core"]\n{TESSDATA_WAIVER}')
+    failed = workshop.run("build", "less")
+    lines = [line.strip() for line in failed.out.splitlines() if line.strip().startswith("import ")]
+    assert failed.status == 1
+    assert lines == [f"import {name}: No module named 'core'" for name in "ef"]
