@@ -45,7 +45,7 @@ def redeclare(store, **options):
     [
         ("up", 2, "--image: a new fleet needs it"),
         ("up --image i --min-pods 3 --max-pods 2", 2, "--min-pods 3 is more than --max-pods 2"),
-        ("up --image i --min-pods -1", 2, "--min-pods: Input should be greater"),
+        ("up --image i --min-pods -1", 2, "--min-pods: it must be at least 0"),
         ("up --image i --boot-timeout soon", 2, '--boot-timeout: "soon" is not a duration'),
         ("up --image i --env PODBAKE_PORT=1", 2, "the fleet sets PODBAKE_PORT"),
         ("up --image i --env NOT_SET_HERE", 2, "NOT_SET_HERE: it is not set here"),

@@ -6,8 +6,10 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from podbake.fleet.probe import HttpProbe
+from podbake.fleet.probe import HttpProbe, pod_http
+from podbake.fleet.providers.base import Launch
 from podbake.fleet.state import Phase, Pod
+from tests.support.fleet_pods import LITE, ProcessProvider
 
 STORE = SimpleNamespace(declared=lambda: SimpleNamespace(token="pods-token"))
 UNAVAILABLE = {"ok": False, "state": "unavailable"}
@@ -46,3 +48,26 @@ def test_each_answer(replies, fault):
 
     http = httpx.AsyncClient(transport=httpx.MockTransport(answer))
     assert asyncio.run(fault_of("http://pod.test", http)) == fault
+
+
+@pytest.mark.slow
+def test_a_real_pod_gives_its_reason_in_one_request(tmp_path):
+    env = {"PODBAKE_API_TOKEN": "pods-token", "PODBAKE_TESSERACT_ENABLED": "false"}
+    provider, asked = ProcessProvider(tmp_path), set()
+
+    async def note(request):
+        asked.add(request.url.path)
+
+    async def scenario():
+        url = (await provider.create(Launch("a", "lite", LITE, env))).url
+        try:
+            async with pod_http() as http, asyncio.timeout(300):
+                http.event_hooks["request"].append(note)
+                while (fault := await fault_of(url, http)).startswith(("no answer", "loading")):
+                    await asyncio.sleep(0.05)
+                return fault
+        finally:
+            await provider.close()
+
+    assert "tesseract" in asyncio.run(scenario())
+    assert asked == {"/readyz"}

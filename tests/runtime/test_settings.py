@@ -79,14 +79,18 @@ def test_file_as_an_editor_saves_it(env, encoding):
             "pod.toml: surya.lane is not a setting Did you mean surya.lanes",
         ),
         ({"toml": "dpi = "}, "pod.toml:1"),
-        ({"toml": "max_pages = -1"}, "pod.toml: max_pages: Input should be greater"),
+        ({"toml": "max_pages = -1"}, "pod.toml: max_pages must be at least 0"),
         ({"toml": 'default_engine = ""'}, "pod.toml: default_engine: There is no OCR engine"),
         (
             {"PODBAKE_FALLBACK_ENGINES": "doctr,padle"},
             "ENGINES: There is no OCR engine named 'padle'",
         ),
-        ({"CODERAI_OCR_DPI": "high"}, "CODERAI_OCR_DPI: Input should be a valid integer"),
-        ({"PODBAKE_DETECT_MODE": "on"}, "PODBAKE_DETECT_MODE: Input should be 'off'"),
+        ({"CODERAI_OCR_DPI": "high"}, "CODERAI_OCR_DPI must be a whole number"),
+        ({"PODBAKE_DETECT_MODE": "on"}, "PODBAKE_DETECT_MODE must be 'off', 'layout'"),
+        ({"PODBAKE_LANG": "../it"}, "PODBAKE_LANG must look like it or it+en"),
+        ({"PODBAKE_ENABLED": "perhaps"}, "PODBAKE_ENABLED must be true or false"),
+        ({"PODBAKE_DETECT_CONF": "7"}, "PODBAKE_DETECT_CONF must be at most 1 "),
+        ({"PODBAKE_GPU_RESUME_AT_C": "99"}, "gpu cannot be used: resume_at_c must be below"),
     ],
 )
 def test_fault_is_named_where_it_was_written(env, given, said):

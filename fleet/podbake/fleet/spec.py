@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from podbake.core.errors import InputError
+from podbake.runtime.settings.faults import demand
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 # The controller gives every pod these; another value would cut the pod off from it.
@@ -85,7 +86,9 @@ def make_spec(options: Mapping[str, Any], standing: FleetSpec | None = None) -> 
     except ValidationError as error:
         first = error.errors()[0]
         option = f"--{str(first['loc'][0]).replace('_', '-')}: " if first["loc"] else ""
-        cause = "a new fleet needs it" if first["type"] == "missing" else first["msg"]
-        raise InputError(
-            option + cause.removeprefix("Value error, "), "See `podbake fleet up --help`."
-        ) from None
+        own = {
+            "missing": "a new fleet needs it",
+            "value_error": first["msg"].removeprefix("Value error, "),
+        }
+        cause = own.get(first["type"]) or f"it {demand(first)}"
+        raise InputError(option + cause, "See `podbake fleet up --help`.") from None

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -39,6 +40,27 @@ def test_a_schemas_life(pod):
     assert pod.delete("/v1/ocr/schemas/mine").status_code == 404
     assert pod.get("/v1/ocr/schemas/mine").status_code == 400
     assert pod.ocr(SCAN, structured="true", schema="mine").status_code == 400
+
+
+def test_a_save_can_be_conditional(pod):
+    def save(description, header, tag):
+        file = {"name": "Shared", "description": description, "schema": TEMPLATE}
+        return pod.post("/v1/ocr/schemas", json=file, headers={header: tag})
+
+    with ThreadPoolExecutor() as threads:
+        rivals = list(threads.map(lambda n: save(str(n), "If-None-Match", "*"), range(6)))
+    assert sorted(reply.status_code for reply in rivals) == [200, *[412] * 5]
+    fetched = pod.get("/v1/ocr/schemas/shared")
+    (winner,) = (reply for reply in rivals if reply.is_success)
+    tag = fetched.headers["ETag"]
+    assert (fetched.json(), tag) == (winner.json(), winner.headers["ETag"])
+
+    newer = save("second", "If-Match", f'"another", W/{tag}').headers["ETag"]
+    stale = save("third", "If-Match", tag)
+    assert (stale.status_code, "was changed" in stale.text) == (412, True)
+    assert pod.get("/v1/ocr/schemas/shared").json()["description"] == "second"
+    pod.delete("/v1/ocr/schemas/shared")
+    assert "was deleted" in save("fourth", "If-Match", newer).text
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ from podbake.runtime.engines.hub import Engines
 from podbake.runtime.errors import OcrError
 from podbake.runtime.reader import DocumentReader
 from podbake.runtime.settings import Settings, SettingsStore
+from podbake.runtime.settings.faults import demand
 from podbake.runtime.tasks import BackgroundTasks
 
 log = logging.getLogger(__name__)
@@ -91,7 +92,10 @@ def create_app(
 async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         # Without the input, which may be a whole file.
-        faults = [{key: fault[key] for key in ("loc", "msg", "type")} for fault in error.errors()]
+        faults = [
+            {"loc": fault["loc"], "msg": f"It {demand(fault)}", "type": fault["type"]}
+            for fault in error.errors()
+        ]
         return JSONResponse({"detail": faults}, 422)
     if isinstance(error, HTTPException):
         if not isinstance(cause := error.__cause__, OSError):

@@ -1,16 +1,16 @@
 """The engines, their venvs and the GPU: what a pod has and a gateway lacks."""
 
-import asyncio
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel, Field
 
 from podbake.core.manifest import ImageManifest, own_manifest
-from podbake.runtime.api.service import MIB, Service, TheService
+from podbake.runtime.api.guard import has_token
+from podbake.runtime.api.health import engine_state
+from podbake.runtime.api.service import MIB, TheService
 from podbake.runtime.api.shapes import problems
 from podbake.runtime.engines.hub import Engines
-from podbake.runtime.errors import OcrError
 
 router = APIRouter(tags=["engines"])
 _READY_WAIT_S = 0.5  # Kubernetes gives a probe one second
@@ -27,6 +27,11 @@ TheEngines = Annotated[Engines, Depends(_engines)]
 class Readiness(BaseModel):
     ok: bool
     state: str = Field(description="ready, loading, unavailable or draining")
+    reason: str | None = Field(
+        default=None,
+        exclude_if=lambda reason: reason is None,
+        description="Why it is unavailable; only for a caller with the token",
+    )
 
 
 class Release(BaseModel):
@@ -35,24 +40,24 @@ class Release(BaseModel):
     )
 
 
-async def _state(service: Service, engines: Engines) -> str:
-    if service.draining:
-        return "draining"
-    try:
-        await asyncio.wait_for(engines.ready(), _READY_WAIT_S)
-    except TimeoutError:
-        return "loading"
-    except OcrError:
-        return "unavailable"  # the cause names paths, so it stays behind the token, in /boot
-    return "ready"
+async def _has_access(request: Request, service: TheService) -> bool:
+    return not service.token or has_token(request.headers, service.token)
 
 
 @router.get("/readyz", tags=["status"], responses={503: {"model": Readiness}})
-async def readiness(response: Response, service: TheService, engines: TheEngines) -> Readiness:
+async def readiness(
+    response: Response,
+    service: TheService,
+    engines: TheEngines,
+    has_access: Annotated[bool, Depends(_has_access)] = False,
+) -> Readiness:
     """200 once the default engine has made a real prediction, and until the pod drains."""
-    state = await _state(service, engines)
+    state, reason = (
+        ("draining", None) if service.draining else await engine_state(engines, _READY_WAIT_S)
+    )
     response.status_code = 200 if state == "ready" else 503
-    return Readiness(ok=state == "ready", state=state)
+    # The reason names paths and models.
+    return Readiness(ok=state == "ready", state=state, reason=reason if has_access else None)
 
 
 @router.get("/v1/manifest", tags=["status"])

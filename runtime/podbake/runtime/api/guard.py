@@ -12,10 +12,15 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from podbake.runtime.api.queue import RETRY_AFTER_S
 from podbake.runtime.api.service import MIB, Service, upload_too_large
-from podbake.runtime.errors import OcrError, Unavailable
+from podbake.runtime.errors import OcrError, TooLarge, Unavailable
 
 log = logging.getLogger(__name__)
-_WORK = ("/v1/ocr", "/v1/ocr/batch", "/v1/ocr/jobs", "/v1/chat/completions")
+_CHAT = "/v1/chat/completions"
+_WORK = ("/v1/ocr", "/v1/ocr/batch", "/v1/ocr/jobs", _CHAT)
+# Parsed, JSON of many small values takes 25 times its size. A chat call may hold pictures, so
+# there the values are limited instead.
+_JSON_BYTES = MIB
+_CHAT_VALUES = 500_000
 _BATCH_FILES = 10  # a batch may be as large as this many of the largest files
 _FORM_ALLOWANCE = MIB // 4  # for the other fields, an inline schema among them
 
@@ -109,6 +114,10 @@ class Guard:
         return None
 
     def _check_size(self, scope: Scope, size: int) -> None:
+        if scope["path"] not in _WORK:
+            if size > _JSON_BYTES:
+                raise TooLarge(f"The body is over {_JSON_BYTES // MIB} MiB", "Send a smaller one.")
+            return
         files = _BATCH_FILES if scope["path"] == "/v1/ocr/batch" else 1
         limit_mb = self._service.store.current.max_upload_mb * files
         if size > limit_mb * MIB + _FORM_ALLOWANCE:
@@ -116,20 +125,40 @@ class Guard:
 
     def _bounded(self, scope: Scope, receive: Receive) -> Receive:
         """A chunked body declares no length, so it is counted as it comes."""
-        size = 0
+        size = values = 0
+        arriving = True
 
         async def receive_bounded() -> Message:
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
+            nonlocal size, values, arriving
+            if not arriving:  # only a hang-up is left to wait for, however long the reading takes
+                return await receive()
+            message = await self._next_piece(scope, receive)
+            piece, arriving = message.get("body", b""), message.get("more_body", False)
+            size += len(piece)
+            if scope["path"] == _CHAT:
+                values += sum(map(piece.count, b",[{"))
             try:
                 self._check_size(scope, size)
+                if values > _CHAT_VALUES:
+                    raise TooLarge(f"The body has over {_CHAT_VALUES:,} JSON values or commas")
             except OcrError as error:
                 # The one kind of error that FastAPI's form parser lets through.
                 raise HTTPException(error.status, error.detail) from error
             return message
 
         return receive_bounded
+
+    async def _next_piece(self, scope: Scope, receive: Receive) -> Message:
+        seconds, queue = self._service.store.current.upload_timeout_s, self._service.queue
+        queue.uploads += _is_work(scope)
+        try:
+            async with asyncio.timeout(seconds):
+                return await receive()
+        except TimeoutError:
+            detail = f"Nothing of the upload arrived for {seconds:g} s. Send it again."
+            raise HTTPException(408, detail, {"Connection": "close"}) from None
+        finally:
+            queue.uploads -= _is_work(scope)
 
 
 def _is_work(scope: Scope) -> bool:

@@ -21,6 +21,7 @@ class Ticket:
 class PageQueue:
     def __init__(self) -> None:
         self._tickets: set[Ticket] = set()
+        self.uploads = 0  # still arriving
 
     @property
     def pages(self) -> int:
@@ -62,6 +63,8 @@ class Metrics:
         pages.set_function(lambda: queue.pages)
         documents = Gauge("podbake_documents_queued", "Documents in hand", registry=registry)
         documents.set_function(lambda: queue.documents)
+        uploads = Gauge("podbake_uploads_arriving", "Uploads still arriving", registry=registry)
+        uploads.set_function(lambda: queue.uploads)
         self._pages = Counter("podbake_pages", "Pages finished", ["result"], registry=registry)
         self._page_seconds = Histogram(
             "podbake_page_seconds", "Time a page", ["stage"], registry=registry, buckets=_SECONDS

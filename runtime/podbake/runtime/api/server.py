@@ -15,7 +15,7 @@ from podbake.runtime.api.listening import beyond_loopback, http_server, listen, 
 from podbake.runtime.api.service import Service
 from podbake.runtime.bootlog import phase
 from podbake.runtime.errors import OcrError
-from podbake.runtime.settings.loading import misspelt_variables
+from podbake.runtime.settings.loading import misspelt_variables, overridden_variables
 from podbake.runtime.tasks import BackgroundTasks
 
 log = logging.getLogger(__name__)
@@ -50,6 +50,11 @@ async def serve(app: FastAPI, stop: asyncio.Event | None = None) -> None:
 def _announce(service: Service, address: str, port: int, *, secure: bool) -> None:
     for warning in misspelt_variables(os.environ):
         phase(f"warning: {warning}")
+    for key, variable in overridden_variables(service.store.saved, os.environ).items():
+        phase(
+            f"warning: {variable} has no effect, as {key} was saved through the console or the "
+            "API. Forget the saved value there, under Engines."
+        )
     if beyond_loopback(address) and not service.token:
         service.token = secrets.token_hex(20)
         print(

@@ -1,15 +1,19 @@
 """Seeing, changing and reloading the settings."""
 
+import os
 import re
+from collections.abc import Iterable
 from functools import cache
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body
 from pydantic import BaseModel, Field
 
+from podbake.runtime.api.health import tried_warnings
 from podbake.runtime.api.service import TheService
 from podbake.runtime.api.shapes import problems
-from podbake.runtime.settings import Settings, keys
+from podbake.runtime.settings import Settings, SettingsStore, keys
+from podbake.runtime.settings.loading import overridden_variables
 from podbake.runtime.settings.root import EDITABLE
 
 router = APIRouter(prefix="/v1/settings", tags=["settings"])
@@ -20,6 +24,13 @@ _SECRET = re.compile(r"(key|token|cert|url|args|command)$")
 class SettingsReply(BaseModel):
     values: dict[str, Any] = Field(description='By "section.key"; secrets are masked')
     editable: dict[str, Any] = Field(description="The JSON Schema of each that PATCH takes")
+    saved: dict[str, str | None] = Field(
+        default_factory=dict,
+        description="The keys that PATCH has set, each with the variable that it wins over, if any",
+    )
+    warnings: list[str] = Field(
+        default_factory=list, description="After a change: why reads fail with these settings"
+    )
 
 
 @cache
@@ -33,27 +44,32 @@ def _editable() -> dict[str, Any]:
     return {key: described[key] for key in keys.fields() if key in EDITABLE}
 
 
-def _reply(settings: Settings) -> SettingsReply:
-    values = keys.flatten(settings.model_dump(mode="json"))
+def _reply(store: SettingsStore, warnings: Iterable[str] = ()) -> SettingsReply:
+    values = keys.flatten(store.current.model_dump(mode="json"))
     masked = {key: "***" for key, value in values.items() if value and _SECRET.search(key)}
-    return SettingsReply(values=values | masked, editable=_editable())
+    saved = dict.fromkeys(store.saved) | overridden_variables(store.saved, os.environ)
+    return SettingsReply(
+        values=values | masked, editable=_editable(), saved=saved, warnings=list(warnings)
+    )
 
 
 @router.get("")
 async def get_settings(service: TheService) -> SettingsReply:
     """The settings in force."""
-    return _reply(service.store.current)
+    return _reply(service.store)
 
 
-@router.patch("", responses=problems(400))
+@router.patch("", responses=problems(400, 413))
 async def change_settings(
     changes: Annotated[dict[str, Any], Body()], service: TheService
 ) -> SettingsReply:
     """Change editable settings, now and after a restart. null forgets an earlier change."""
-    return _reply(await service.store.update(changes))
+    await service.store.update(changes)
+    return _reply(service.store, await tried_warnings(service))
 
 
 @router.post("/reload", responses=problems(400))
 async def reload_settings(service: TheService) -> SettingsReply:
     """Read the settings file again, as SIGHUP does."""
-    return _reply(await service.store.reload())
+    await service.store.reload()
+    return _reply(service.store, await tried_warnings(service))

@@ -8,6 +8,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from podbake.core.version import __version__
+from podbake.runtime.api.health import standing_warnings
 from podbake.runtime.api.service import TheService
 from podbake.runtime.bootlog import phases, uptime
 
@@ -34,7 +35,7 @@ async def metrics(service: TheService) -> Response:
 
 @router.get("/v1/status")
 async def status(service: TheService) -> dict[str, Any]:
-    """Version, uptime, queue and boot phases."""
+    """Version, uptime, queue, boot phases, and the settings that make reads fail."""
     return {
         "version": __version__,
         "uptime_s": round(uptime(), 1),
@@ -42,8 +43,10 @@ async def status(service: TheService) -> dict[str, Any]:
         "queue": {
             "pages": service.queue.pages,
             "documents": service.queue.documents,
+            "uploads": service.queue.uploads,
             "jobs": service.jobs.running,
             "limit": service.store.current.max_queued_pages,
         },
         "phases": phases,
+        "warnings": standing_warnings(service),
     }

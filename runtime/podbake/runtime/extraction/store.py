@@ -1,6 +1,8 @@
 """Named schemas: the built-in ones, and users' own in the data folder."""
 
 import json
+import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +21,15 @@ from podbake.runtime.extraction.schema import (
 )
 
 _BUILTIN = Path(__file__).with_name("builtin")
+_SAVING = threading.Lock()
 
 
 class NoSuchSchema(BadRequest):
     status = 404
+
+
+class SchemaChanged(BadRequest):
+    status = 412
 
 
 class SchemaStore:
@@ -62,7 +69,13 @@ class SchemaStore:
             f"Did you mean {close!r}?" if close else f"Use auto, {', '.join(sorted(files))}.",
         )
 
-    def save(self, content: Any) -> Schema:
+    def save(
+        self, content: Any, *, only: list[str] | None = None, unless: list[str] | None = None
+    ) -> Schema:
+        """`only` and `unless` are digests that the schema in its place must, and must not, have.
+
+        "*" stands for any schema.
+        """
         name = content.get("name") if isinstance(content, dict) else None
         if not isinstance(name, str) or not NAME.fullmatch(name):
             raise BadRequest(
@@ -74,14 +87,27 @@ class SchemaStore:
         schema = from_file(content, f"Schema {name!r}", name)
         stored = json.dumps({"format": FORMAT_VERSION, **schema.as_file()}, ensure_ascii=False)
         parse_text(stored, f"Schema {name!r}")  # what is saved must be small enough to read back
-        path = self._own(name) or self._folder / f"{name}.json"
-        try:
-            write_atomic(path, stored + "\n", durable=True)
-        except OSError as error:
-            raise OcrError(
-                f"{path}: {error.strerror}", "Give the pod a writable data folder (PODBAKE_DATA)."
-            ) from error
-        return _load(path)
+        with _SAVING:
+            self._check_unchanged(name, only, unless)
+            path = self._own(name) or self._folder / f"{name}.json"
+            try:
+                write_atomic(path, stored + "\n", durable=True)
+            except OSError as error:
+                hint = "Give the pod a writable data folder (PODBAKE_DATA)."
+                raise OcrError(f"{path}: {error.strerror}", hint) from error
+            return _load(path)
+
+    def _check_unchanged(self, name: str, only: list[str] | None, unless: list[str] | None) -> None:
+        matching = set()
+        if path := self._files().get(name.lower()):
+            matching.add("*")
+            with suppress(BadRequest):  # a broken file has no digest
+                matching.add(_load(path).digest)
+        if matching.intersection(unless or ()):
+            raise SchemaChanged(f"A schema named {name!r} exists already")
+        if only is not None and not matching.intersection(only):
+            fate = "changed" if path else "deleted"
+            raise SchemaChanged(f"The schema {name!r} was {fate} after it was fetched")
 
     def delete(self, name: str) -> None:
         path = self._own(name)

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 
 from podbake.core.errors import InputError
 from podbake.core.files import read_text, read_toml, write_atomic
 from podbake.runtime.errors import BadRequest
 from podbake.runtime.settings import keys
+from podbake.runtime.settings.faults import demand
 from podbake.runtime.settings.root import CODERAI_ALIASES, EDITABLE, Settings, kind_in
 
 SAVED_FORMAT = 1
@@ -85,6 +87,12 @@ def misspelt_variables(environ: Mapping[str, str]) -> list[str]:
     ]
 
 
+def overridden_variables(saved: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, str]:
+    """For each saved key, the variable that is set in vain."""
+    found = _from_variables(environ)
+    return {key: found[key].origin for key in saved if key in found}
+
+
 def read_saved(data: Path) -> dict[str, Any]:
     path = data / SAVED_FILE
     if not os.path.exists(path):
@@ -121,9 +129,9 @@ def validate(sources: Mapping[str, Given]) -> Settings:
         path = [str(part) for part in fault["loc"]]
         key = next((k for k in (".".join(path[:2]), *path[:1]) if k in sources), ".".join(path))
         origin = sources[key].origin if key in sources else key
-        description = keys.fields()[key].description if key in keys.fields() else None
-        hint = f"{key}: {description.removesuffix('.')}." if description else ""
-        raise InputError(f"{origin}: {fault['msg']}", hint) from error
+        field = keys.fields().get(key, FieldInfo())
+        hint = f"{key}: {field.description.removesuffix('.')}." if field.description else ""
+        raise InputError(f"{origin} {demand(fault, field.examples)}", hint) from error
     return _with_engine_names(settings, sources)
 
 

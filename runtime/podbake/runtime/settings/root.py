@@ -58,7 +58,10 @@ class Settings(Section):
         None, ge=MIN_DPI, le=MAX_DPI, description="Resolution of PDF pages; unset: the engine's"
     )
     lang: str | None = Field(
-        None, pattern=LANG_PATTERN, description="Language, such as it; unset: the engine's"
+        None,
+        pattern=LANG_PATTERN,
+        examples=["it", "it+en"],
+        description="Language, such as it; unset: the engine's",
     )
 
     max_concurrency: int = Field(
@@ -78,6 +81,9 @@ class Settings(Section):
     max_pixels: int = Field(150_000_000, ge=1, description="Most pixels in an uploaded image")
     max_queued_pages: int = Field(10_000, ge=1, description="Most pages waiting or being read")
     max_queued_documents: int = Field(256, ge=1, description="Most documents in hand")
+    upload_timeout_s: float = Field(
+        60, gt=0, description="Silence after which an upload is dropped"
+    )
     request_timeout_s: float = Field(0, ge=0, description="Time to read a document; 0: any")
     drain_timeout_s: float = Field(120, ge=0, description="Time to finish work after SIGTERM")
     job_ttl_s: float = Field(3600, gt=0, description="How long a finished job is kept")

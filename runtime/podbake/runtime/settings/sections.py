@@ -146,6 +146,7 @@ class ExtractSettings(Section):
     url: str | None = Field(
         default=None,
         pattern=r"^https?://\S+$",
+        examples=["http://host:8000/v1"],
         description="An OpenAI-compatible server, such as http://host:8000/v1. "
         "Without it the pod runs the model itself.",
     )
@@ -157,6 +158,7 @@ class ExtractSettings(Section):
     default_schema: str = Field(
         default="auto",
         pattern=r"^[A-Za-z0-9._-]*$",
+        examples=["auto", "invoice", "my-order_2"],
         description="The schema of a request that names none.",
     )
     max_tokens: int = Field(default=2048, ge=16, description="The longest reply, in tokens.")

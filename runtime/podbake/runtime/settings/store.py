@@ -22,6 +22,7 @@ class SettingsStore:
         self._subscribers: list[Subscriber] = []
         self._changing = asyncio.Lock()
         self.current = self._load()
+        self.saved = read_saved(self.current.data)
 
     def subscribe(self, subscriber: Subscriber) -> None:
         self._subscribers.append(subscriber)
@@ -31,7 +32,7 @@ class SettingsStore:
         flat = keys.flatten(changes)
         if refused := sorted(flat.keys() - EDITABLE):
             raise BadRequest(
-                f"{refused[0]} cannot be changed through the API",
+                f"{refused[0][:80]} cannot be changed through the API",
                 "GET /v1/settings lists those that can; the others are set at start-up.",
             )
         async with self._changing:
@@ -40,6 +41,7 @@ class SettingsStore:
                 saved = {k: v for k, v in (read_saved(data) | flat).items() if v is not None}
                 settings = self._load(saved=saved)
                 write_saved(data, saved)
+                self.saved = saved
             except InputError as error:
                 raise BadRequest(error.message, error.hint) from error
             except OSError as error:
@@ -54,6 +56,7 @@ class SettingsStore:
         async with self._changing:
             try:
                 settings = self._load()
+                self.saved = read_saved(settings.data)
             except InputError as error:
                 raise BadRequest(error.message, error.hint) from error
             return await self._apply(settings)
