@@ -36,58 +36,133 @@ class Settings(Section):
 
     data: Path = Field(
         default_factory=lambda: Path.home() / ".podbake",
-        description="The writable folder: built venvs, weights, schemas, saved settings",
+        description="The writable folder for built venvs, weights, schemas and saved settings. It "
+        "is ~/.podbake by default, and /cache in an image.",
     )
-    host: str = Field("127.0.0.1", description="The address to listen on")
-    port: int = Field(8000, ge=0, le=65535, description="The port to listen on")
-    api_token: str | None = Field(None, repr=False, description="The bearer token")
-    tls_cert: str | None = Field(None, repr=False, description="Serve HTTPS: PEM text or a file")
-    tls_key: str | None = Field(None, repr=False, description="Its key: PEM text or a file")
+    host: str = Field(
+        "127.0.0.1", description="The address to listen on. An image listens on 0.0.0.0."
+    )
+    port: int = Field(8000, ge=0, le=65535, description="The port to listen on.")
+    api_token: str | None = Field(
+        None,
+        repr=False,
+        description="The bearer token that callers must send. A pod that listens beyond loopback "
+        "without one makes its own, and prints it.",
+    )
+    tls_cert: str | None = Field(
+        None,
+        repr=False,
+        description="A certificate, as PEM text or a file. With it the pod serves HTTPS.",
+    )
+    tls_key: str | None = Field(
+        None, repr=False, description="The certificate's key, as PEM text or a file."
+    )
     log_level: Literal["debug", "info", "warning", "error", "critical"] = Field(
-        "info", description="How much to log; debug adds a line for each request"
+        "info", description="How much to log. debug adds a line for each request."
     )
 
-    enabled: bool = Field(True, description="Whether this pod reads documents")
+    enabled: bool = Field(True, description="Whether this pod reads documents.")
     default_engine: str = Field(
-        default_factory=_default_engine, description="The engine of a request that names none"
+        default_factory=_default_engine,
+        description="The engine for a request that names none. By default it is tesseract, or "
+        "surya in an image that has only that.",
     )
     fallback_engines: tuple[str, ...] = Field(
-        (), description="Engines to try, in order, on a page that was not read"
+        (), description="Engines to try, in order, on a page that was not read."
     )
     dpi: int | None = Field(
-        None, ge=MIN_DPI, le=MAX_DPI, description="Resolution of PDF pages; unset: the engine's"
+        None,
+        ge=MIN_DPI,
+        le=MAX_DPI,
+        description="The resolution that a PDF's pages are rendered at. Left empty, it is chosen "
+        "to suit the engine.",
     )
     lang: str | None = Field(
         None,
         pattern=LANG_PATTERN,
         examples=["it", "it+en"],
-        description="Language, such as it; unset: the engine's",
+        description="The language for a request that names none, such as it or it+en. Left empty, "
+        "it is the engine's own.",
     )
 
     max_concurrency: int = Field(
-        0, ge=0, description="Most pages in one engine at once; 0: as many as it has slots"
+        0,
+        ge=0,
+        description="The most pages in one engine at once. With 0, the engine gets as many as it "
+        "can read at once.",
     )
     page_window: int = Field(
-        0, ge=0, description="Most rendered pages held for one engine; 0: its slots and a few"
+        0,
+        ge=0,
+        description="The most rendered pages held for one engine, over all documents. With 0, it "
+        "is the number that the engine reads at once, plus a quarter of that or 2, "
+        "whichever is more.",
     )
-    raster_workers: int = Field(4, ge=1, description="Most processes that render pages")
-    raster_timeout_s: int = Field(120, ge=1, description="Time to render one page")
+    raster_workers: int = Field(
+        4,
+        ge=1,
+        description="The most processes that render pages. No more start than there are cores.",
+    )
+    raster_timeout_s: int = Field(
+        120, ge=1, description="The seconds that rendering one page may take."
+    )
     render_pixels: int = Field(
-        25_000_000, ge=10_000, description="A larger page is scaled down to this many pixels"
+        25_000_000, ge=10_000, description="A larger page is scaled down to this many pixels."
     )
 
-    max_upload_mb: float = Field(100, gt=0, description="Largest file, in MiB")
-    max_pages: int = Field(5000, ge=0, description="Most pages in a document; 0: any number")
-    max_pixels: int = Field(150_000_000, ge=1, description="Most pixels in an uploaded image")
-    max_queued_pages: int = Field(10_000, ge=1, description="Most pages waiting or being read")
-    max_queued_documents: int = Field(256, ge=1, description="Most documents in hand")
-    upload_timeout_s: float = Field(
-        60, gt=0, description="Silence after which an upload is dropped"
+    max_upload_mb: float = Field(
+        100,
+        gt=0,
+        description="The largest file, in MiB. A request with several files may hold ten times "
+        "that. A larger one gets status 413.",
     )
-    request_timeout_s: float = Field(0, ge=0, description="Time to read a document; 0: any")
-    drain_timeout_s: float = Field(120, ge=0, description="Time to finish work after SIGTERM")
-    job_ttl_s: float = Field(3600, gt=0, description="How long a finished job is kept")
-    max_finished_jobs: int = Field(256, ge=1, description="Most finished jobs kept")
+    max_pages: int = Field(
+        5000,
+        ge=0,
+        description="The most pages to read of one document, or 0 for any number. A request for "
+        "more gets status 413.",
+    )
+    max_pixels: int = Field(
+        150_000_000,
+        ge=1,
+        description="The most pixels in an uploaded image. A larger one gets status 413.",
+    )
+    max_queued_pages: int = Field(
+        10_000,
+        ge=1,
+        description="The most pages waiting or being read. Further work gets status 429, but an "
+        "idle pod still takes one longer document.",
+    )
+    max_queued_documents: int = Field(
+        256, ge=1, description="The most documents in hand. Further work gets status 429."
+    )
+    upload_timeout_s: float = Field(
+        60,
+        gt=0,
+        description="An upload of which nothing arrives for this many seconds gets status 408, "
+        "and loses its place in the queue.",
+    )
+    request_timeout_s: float = Field(
+        0,
+        ge=0,
+        description="A request that is not answered within this many seconds gets status 504. "
+        "With 0 there is no limit, and jobs never have one.",
+    )
+    drain_timeout_s: float = Field(
+        120,
+        ge=0,
+        description="The seconds that a pod has to finish its work after SIGTERM. What is still "
+        "unread then gets status 503.",
+    )
+    job_ttl_s: float = Field(
+        3600, gt=0, description="The seconds for which a finished job is kept."
+    )
+    max_finished_jobs: int = Field(
+        256,
+        ge=1,
+        description="The most finished jobs to keep. The oldest fetched ones make room. If none "
+        "has been fetched, a new job gets status 429.",
+    )
 
     # A line here registers an engine.
     tesseract: TesseractSettings = Field(default_factory=TesseractSettings)

@@ -52,25 +52,36 @@ class Section(BaseModel):
 
 class WorkerSettings(Section):
     page_timeout_s: float = Field(
-        default=300, gt=0, description="Seconds that one page may take before it is given up."
+        default=300, gt=0, description="The seconds that one page may take before it is given up."
     )
     load_timeout_s: float = Field(
-        default=900, gt=0, description="Seconds that a worker may take to load, downloads included."
+        default=900,
+        gt=0,
+        description="The seconds that a worker may take to load, downloads included.",
     )
 
 
 class ServerSettings(Section):
-    server_url: ApiRoot = Field(default="", description="An external server, in place of vLLM.")
-    api_key: str = Field(default="", description="That server's key.", repr=False)
-    server_args: Words = Field(default="", description="More arguments for its vLLM.")
+    server_url: ApiRoot = Field(
+        default="",
+        description="An external server to use in place of the pod's own vLLM. Give its host, the "
+        "root of its API or its chat route.",
+    )
+    api_key: str = Field(default="", description="The external server's bearer token.", repr=False)
+    server_args: Words = Field(
+        default="", description="More arguments for its vLLM, as a shell would split them."
+    )
 
 
 class DetectSettings(WorkerSettings):
+    """Finding stamps and signatures."""
+
     editable = "mode conf"
     coderai = "CODERAI_OCR_DETECT", "mode model_path conf"
 
     mode: Annotated[DetectMode, _Folded] = Field(
-        default="off", description="How stamps and signatures are found when a request is silent."
+        default="off",
+        description="How stamps and signatures are found, for a request that does not say.",
     )
     conf: float = Field(
         default=0.35, ge=0, le=1, description="The least confidence of a detector's finding."
@@ -87,6 +98,8 @@ class DetectSettings(WorkerSettings):
 
 
 class VllmSettings(ServerSettings):
+    """The vLLM that the pod runs, and the model that it offers for chat."""
+
     coderai = "CODERAI_VLLM", "venv"
 
     model: str = Field(
@@ -97,9 +110,12 @@ class VllmSettings(ServerSettings):
     )
     gpu_share: Share = 0.85
     max_model_len: int = Field(
-        default=0, ge=0, description="Its context in tokens; 0 is the model's own."
+        default=0, ge=0, description="The model's context, in tokens. With 0 it is the model's own."
     )
-    preload: bool = Field(default=False, description="Start it at boot, not at the first request.")
+    preload: bool = Field(
+        default=False,
+        description="Start the model at boot and not at the first request. /readyz waits for it.",
+    )
     venv: Path | None = Field(default=None, description="The venv that holds vLLM.")
     auto_build: AutoBuild = ships_lock("vllm")
     command: Words = Field(
@@ -108,26 +124,39 @@ class VllmSettings(ServerSettings):
         "unless it has {port}; then {port}, {model} and {name} are filled in.",
     )
     start_timeout_s: float = Field(
-        default=1800, gt=0, description="How long a server may take to load."
+        default=1800,
+        gt=0,
+        description="The seconds that a server may take to load, downloads included.",
     )
 
 
 class GpuSettings(Section):
+    """Sharing the card between engines, and keeping it cool."""
+
     editable = "reserve_gb pause_at_c resume_at_c"
 
     enabled: bool = Field(
         default=True, description="Evict engines to make room, and pause when too hot."
     )
     reserve_gb: float = Field(
-        default=0.3, ge=0, description="GPU memory that a load must leave free."
+        default=0.3,
+        ge=0,
+        description="The GPU memory, in GB, that must stay free when an engine loads.",
     )
-    pause_at_c: int = Field(default=88, ge=1, description="Pages wait once the card is this hot.")
-    resume_at_c: int = Field(default=80, ge=0, description="They go on once it has cooled to this.")
+    pause_at_c: int = Field(
+        default=88, ge=1, description="Pages wait once the card is this hot, in °C."
+    )
+    resume_at_c: int = Field(
+        default=80, ge=0, description="Pages go on once the card has cooled to this, in °C."
+    )
     drain_timeout_s: float = Field(
-        default=1800, gt=0, description="How long an eviction waits for the pages in hand."
+        default=1800,
+        gt=0,
+        description="The seconds that an eviction waits for the pages in hand. After that, the "
+        "request that needed the room gets status 504.",
     )
     poll_s: float = Field(
-        default=1, gt=0, description="How often the card is read while pages wait."
+        default=1, gt=0, description="The seconds between two looks at the card while pages wait."
     )
 
     @model_validator(mode="after")
@@ -138,6 +167,8 @@ class GpuSettings(Section):
 
 
 class ExtractSettings(Section):
+    """The text model that turns a document's text into fields."""
+
     model_config = ConfigDict(allow_inf_nan=True)
     # Not `model`: for a managed server it names weights to download and load.
     editable = "enabled default_schema max_tokens context_tokens constrain check timeout_s"
@@ -161,11 +192,16 @@ class ExtractSettings(Section):
         examples=["auto", "invoice", "my-order_2"],
         description="The schema of a request that names none.",
     )
-    max_tokens: int = Field(default=2048, ge=16, description="The longest reply, in tokens.")
+    max_tokens: int = Field(
+        default=2048,
+        ge=16,
+        description="The longest reply, in tokens. At most a third of the context is used for it.",
+    )
     context_tokens: int = Field(
         default=0,
         ge=0,
-        description="The model's context. 0 asks the server, and takes 4096 if it does not say.",
+        description="The model's context, in tokens. With 0 the server is asked, and 4096 is "
+        "assumed if it does not say.",
     )
     constrain: bool = Field(
         default=True, description="Ask the server to hold the reply to the schema."
@@ -173,4 +209,4 @@ class ExtractSettings(Section):
     check: bool = Field(
         default=True, description="Validate each reply, and ask once more if it is invalid."
     )
-    timeout_s: float = Field(default=300, gt=0, description="Seconds to wait for one reply.")
+    timeout_s: float = Field(default=300, gt=0, description="The seconds to wait for one reply.")
