@@ -2,7 +2,7 @@ PROFILE ?= ocr
 VENV ?= .venv
 BIN := $(VENV)/bin
 WITH_TORCH := $(BIN)/python scripts/with_cpu_torch.py ocr
-export PROFILE REF VENV
+export PROFILE PLATFORM REF VENV
 # Without cached bytecode, every process that the tests start would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "  make %-11s %s\n", $$1, $$2 }'
 
-image: ## Build and check an image: PROFILE=ocr (the default), lite, vllm, vllm-ocr, or a folder
+image: ## Build and check an image: PROFILE=ocr (the default), lite, vllm, vllm-ocr, or a folder; PLATFORM=linux/arm64
 	@scripts/make-image "$$PROFILE"
 
 push: ## Build, check and push it: REF=registry/name:tag

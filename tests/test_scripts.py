@@ -51,6 +51,26 @@ def test_a_mac_builds_in_a_container_and_its_words_stay_words(host, tmp_path):
     assert {"PIP_FIND_LINKS", f"{wheels}:{wheels}:ro"} <= set(asked)
 
 
+@pytest.mark.parametrize(
+    ("machine", "words", "platform"),
+    [
+        ("aarch64", ["lite"], ["--platform", "linux/arm64"]),
+        ("aarch64", ["lite", "--push", "x"], []),
+        ("aarch64", ["vllm"], []),
+        ("x86_64", ["lite"], []),
+    ],
+)
+def test_linux_builds_without_a_container_and_for_itself_where_it_can(
+    host, tmp_path, machine, words, platform
+):
+    (tmp_path / "bin").symlink_to(".")
+    state = subprocess.check_output("pwd; cksum <pyproject.toml", shell=True, cwd=ROOT)
+    (tmp_path / ".installed-tool").write_bytes(state)
+    programs = {"uname": f'[ "$1" = -m ] && echo {machine} || echo Linux', "python": 'echo "$@"'}
+    done = host("scripts/make-image", *words, programs=programs, VENV=str(tmp_path), PLATFORM="")
+    assert done.stdout.splitlines()[0].split()[3:] == ["build", *words, *platform], done.stderr
+
+
 def test_the_torchvision_rebuild_names_micromamba(host, tmp_path):
     assert not shutil.which("micromamba", path=tmp_path)
     command = (sys.executable, "scripts/cpu_torchvision.py", tmp_path / "wheels")

@@ -11,10 +11,12 @@ from typing import IO
 from podbake.core.cache import Cache
 from podbake.core.errors import InputError, PodbakeError
 from podbake.core.manifest import DATA_PATH
+from podbake.core.platform import ARCHITECTURES, runs_natively
 from podbake.core.progress import SILENT, Progress
 from podbake.images.launch import Mount, Outcome, RunOptions, split_volume
 from podbake.images.layout import default_tag, last_built
 from podbake.pipeline._profiles import for_platforms
+from podbake.resolver.loader import load_profile
 from podbake.resolver.profile import Profile
 
 _TOKEN = "PODBAKE_API_TOKEN"
@@ -36,7 +38,8 @@ def run(
     progress: Progress = SILENT,
 ) -> Outcome:
     """Run the image last built, and wait for it to end."""
-    loaded, cache = for_platforms(profile, platform)[0], cache or Cache.default()
+    cache = cache or Cache.default()
+    loaded = _built_platform(for_platforms(profile, platform)[0], bool(platform), cache)
     variables = {**({_TOKEN: os.environ[_TOKEN]} if _TOKEN in os.environ else {}), **(env or {})}
     if not port and loaded.runtime and not command and entrypoint is None:
         port = int(chosen) if (chosen := variables.get("PODBAKE_PORT", "")).isdecimal() else 8000
@@ -51,6 +54,15 @@ def run(
         status = _start(str(profile), loaded, options, log if capture else None, cache, progress)
         log.seek(0)
         return Outcome(status, log.read().decode(errors="replace"))
+
+
+def _built_platform(profile: Profile, picked: bool, cache: Cache) -> Profile:
+    """Unless one is picked: this host's if that has been built, or else any that has."""
+    if picked or (runs_natively(profile.architecture) and last_built(profile, cache)):
+        return profile
+    architectures = sorted(ARCHITECTURES.values(), key=runs_natively, reverse=True)
+    choices = (load_profile(profile.path, architecture) for architecture in architectures)
+    return next((each for each in choices if last_built(each, cache)), profile)
 
 
 def _mount(text: str) -> Mount:

@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from podbake.core.cache import key_of
 from podbake.core.errors import InputError
 from podbake.core.files import read_toml
+from podbake.core.text import counted
 
 BASE_LOCK_VERSION = 2
 _SHA256 = "[0-9a-f]{64}"
@@ -140,6 +141,10 @@ def describe_base_changes(old: BaseLock, new: BaseLock) -> list[str]:
         return found | ({"": lock.digest} if lock.digest else {})
 
     before, after = versions(old), versions(new)
+    if new.sets and not before:  # a first lock would fill the screen
+        sets = ((name, counted(len(each.pins), "package")) for name, each in new.sets.items())
+        images = describe_base_changes(old, replace(new, sets={}))
+        return [*images, *(f"+ {name}: {count}" for name, count in sets)]
     changes = []
     for name in sorted({*before, *after}):
         one, other = before.get(name), after.get(name)
