@@ -3,9 +3,10 @@ import json
 import pytest
 from PIL import Image
 
+from podbake.cli.main import run
 from tests.support import free_port, podbake
-from tests.support.model_server import ModelServer
-from tests.support.pod import DOCUMENTS, TRUTH, pod_in_thread, words
+from tests.support.model_server import DEEPSEEK, ModelServer
+from tests.support.pod import DOCUMENTS, TRUTH, pod_in_thread, repeated_pdf, words
 
 pytestmark = pytest.mark.slow
 ATTO = DOCUMENTS / "same_stem" / "atto.pdf"
@@ -39,6 +40,36 @@ def test_pod_gives_the_same_text_and_fields_as_this_host(ocr, tmp_path):
     assert document["structured"]["fields"] == {"ordinale": "primo"}
     assert json.loads(there.stdout) == document
     assert (refused.returncode, "PODBAKE_API_TOKEN" in refused.stderr) == (2, True)
+
+
+def test_chosen_pages_as_markdown_with_their_warnings(capsys, tmp_path, monkeypatch):
+    (tmp_path / "five.pdf").write_bytes(repeated_pdf("same_stem/atto.pdf", 5))
+    with ModelServer(DEEPSEEK, reply=lambda body: "# Atto\n\n<b>" + " di legge" * 90) as model:
+        monkeypatch.setenv("PODBAKE_DATA", str(tmp_path))
+        monkeypatch.setenv("PODBAKE_DEEPSEEK_SERVER_URL", model.url)
+        options = "--engine deepseek --dpi 72 --pages 2,4 --markdown"
+        assert run(["ocr", str(tmp_path / "five.pdf"), *options.split()]) == 0
+    out, err = capsys.readouterr()
+    page = "# Atto\n\n\\<b> di legge\n"
+    assert out == f"{page}<!-- page:4 -->\n<--- Page Split --->\n{page}"
+    assert err.splitlines() == [
+        f"warning: Page {n}: The model repeated itself, so text may be missing." for n in (2, 4)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ("--pages 0-2", '"0-2" is no selection of pages'),
+        ("--pages 2", "atto.pdf: Pages 2 were asked for, but the document ends at page 1"),
+        ("--text-layer no", "Use auto or off"),
+        ("--markdown --schema invoice", "Add --json"),
+    ],
+)
+def test_a_bad_option_is_refused(capsys, tmp_path, monkeypatch, options, said):
+    monkeypatch.setenv("PODBAKE_DATA", str(tmp_path))
+    assert run(["ocr", str(ATTO), *options.split()]) == 2
+    assert said in capsys.readouterr().err
 
 
 def test_unread_page_is_named_after_the_text_of_the_others(ocr, tmp_path):

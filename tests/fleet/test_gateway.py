@@ -37,6 +37,14 @@ def test_a_document_reads_as_on_one_pod_and_so_do_errors(tmp_path):
                     assert "BORGOFINTO" in alone.text
             assert len({url.port for url, _ in gateway.sent}) == 2
 
+            sent, content = len(gateway.sent), (DOCUMENTS / "blank_middle.pdf").read_bytes()
+            part = (await gateway.read(content, pages="2-5", markdown="true")).json()
+            assert [page["index"] for page in part["pages"]] == [1, 2]
+            assert (part["blank_pages"], len(gateway.sent)) == ([1], sent + 2)
+            assert part["markdown"].startswith("<!-- page:3 -->\n<--- Page Split --->\nTerza")
+            for bad in ({"pages": "4"}, {"pages": "x"}, {"text_layer": "x"}):
+                assert (await gateway.read(content, **bad)).status_code == 400
+
             sent = len(gateway.sent)
             locked = await gateway.read((DOCUMENTS / "user_password.pdf").read_bytes())
             assert (locked.status_code, len(gateway.sent)) == (400, sent)

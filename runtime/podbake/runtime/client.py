@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from podbake.core.manifest import ImageManifest, parse_manifest
 from podbake.runtime import errors
-from podbake.runtime.outcomes import PageOutcome, ReadOptions, outcomes_of
+from podbake.runtime.outcomes import PageOutcome, ReadOptions, outcomes_of, selected_pages
 from podbake.runtime.results import Document
 
 OnProgress = Callable[[int, int], None]  # pages done, pages in all
@@ -99,16 +99,19 @@ class PodClient:
             )
         body = self._json(response)
         try:
-            return Document.model_validate(await self._wait(body, on_progress) if poll else body)
+            reply = Document.model_validate(await self._wait(body, on_progress) if poll else body)
         except (ValidationError, KeyError, TypeError) as error:
             raise errors.OcrError(f"{self.url} did not answer with a document") from error
+        if options and options.pages and not _holds_only(reply, options.pages):
+            raise errors.OcrError(f"{self.url} cannot select pages", "Upgrade the pod's podbake.")
+        return reply
 
     async def read_page(
         self, content: bytes, index: int, options: ReadOptions, *, poll: bool = False
     ) -> tuple[PageOutcome, Document]:
         """Read a file of one page as page `index`. The reply names the engine and the language."""
         started = time.monotonic()
-        reply = await self.read(content, options, poll=poll)
+        reply = await self.read(content, dataclasses.replace(options, pages=None), poll=poll)
         if len(reply.pages) != 1:
             raise errors.OcrError(f"{self.url} answered one page with {len(reply.pages)}")
         (outcome,) = outcomes_of(reply, index)
@@ -178,6 +181,15 @@ class PodClient:
             detail = "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in detail)
         retry_after = response.headers.get("Retry-After", "")
         raise _error(status, str(detail), int(retry_after) if retry_after.isdecimal() else None)
+
+
+def _holds_only(document: Document, selection: str) -> bool:
+    """A pod of version 0.1.0 ignores the selection, and reads every page."""
+    indices = [page.index for page in document.pages]
+    try:
+        return indices == selected_pages(selection, max(indices, default=0) + 1)
+    except errors.BadRequest:
+        return False
 
 
 def _error(status: int, detail: str, retry_after: int | None = None) -> errors.OcrError:

@@ -12,7 +12,7 @@ from typing import Any
 
 from podbake.runtime.errors import BadRequest
 from podbake.runtime.extraction import Extractor, schema_option
-from podbake.runtime.outcomes import ReadOptions, checked_options
+from podbake.runtime.outcomes import ReadOptions, checked_options, selected_pages
 from podbake.runtime.results import Document
 from podbake.runtime.settings import Settings, load_settings
 
@@ -46,8 +46,8 @@ async def read_source(
         extractor = Extractor(settings, engines.servers)
         resolved = None if schema is None else extractor.resolve(schema)
         with closing(Reader(settings, engines)) as reader:
-            total, done = await reader.count_pages(source), itertools.count(1)
-            report = on_progress or (lambda *_: None)
+            total = len(selected_pages(options.pages, await reader.count_pages(source)))
+            report, done = on_progress or (lambda *_: None), itertools.count(1)
             report(0, total)
             document = await reader.read(source, options, lambda _: report(next(done), total))
         await extractor.fill_in(document, resolved)

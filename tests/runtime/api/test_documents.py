@@ -109,6 +109,10 @@ def test_batch_keeps_order_and_each_file_fails_alone(pod):
         ({"lang": "../it"}, 400, "language"),
         ({"structured": "true"}, 400, "model"),
         ({"dpi": "many"}, 422, "dpi"),
+        ({"pages": "5-2"}, 400, "Count from 1"),
+        ({"pages": "2-5"}, 400, "faint_line.png: Pages 2-5 were asked for"),
+        ({"text_layer": "never"}, 400, "auto or off"),
+        ({"markdown": "perhaps"}, 422, "markdown"),
     ],
 )
 def test_bad_option(pod, fields, status, said):

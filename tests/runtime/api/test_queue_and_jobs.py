@@ -4,12 +4,15 @@ import asyncio
 import io
 import socket
 
+import httpx
 import pytest
 from PIL import Image
 
+from podbake.runtime.api.service import Service
 from podbake.runtime.client import PodClient, PodUnreachable
-from podbake.runtime.errors import BadRequest, Unauthorised
-from podbake.runtime.outcomes import ReadOptions
+from podbake.runtime.errors import BadRequest, OcrError, Unauthorised
+from podbake.runtime.outcomes import PageOutcome, ReadOptions, assemble
+from podbake.runtime.settings import SettingsStore
 from tests.support import free_port
 from tests.support.pod import DOCUMENTS, eventually, repeated_pdf
 
@@ -41,6 +44,55 @@ def test_job_reports_progress_then_its_result(model_pod, model):
     assert pod.get(f"{path}/pages/3/image").status_code == 404
     assert pod.delete(path).is_success
     assert pod.get(path).status_code == 404
+
+
+def test_only_the_chosen_pages_are_counted_read_and_written_as_markdown(model_pod, model):
+    pod, chosen = model_pod(max_pages=3), {"pages": "2-3,9-20", "markdown": "true"}
+    model.reply = lambda body: "<table><tr><td>a</td></tr></table>"
+    assert "Select fewer" in pod.ocr(pages(9), pages="2-5").json()["detail"]
+
+    path = pod.submit(pages(9), **chosen)
+    job = pod.get(path, params={"wait": 60}).json()
+
+    assert (job["num_pages"], job["pages_done"], len(model.requests)) == (3, 3, 3)
+    assert [page["index"] for page in job["result"]["pages"]] == [1, 2, 8]
+    table, split = "| a |\n| --- |\n", "<--- Page Split --->\n"
+    assert job["result"]["markdown"] == (
+        f"{table}<!-- page:3 -->\n{split}{table}<!-- page:9 -->\n{split}{table}"
+    )
+    assert [pod.get(f"{path}/pages/{n}/image").status_code for n in (8, 9)] == [200, 404]
+    several = pod.post("/v1/ocr/batch", files=[("files", pages(n)) for n in (2, 1)], data=chosen)
+    assert [(r.get("markdown"), r.get("status")) for r in several.json()["results"]] == [
+        (table, None),
+        (None, 400),
+    ]
+
+
+def test_a_pod_that_ignores_the_selection_is_an_error():
+    whole = assemble("any", [PageOutcome.failed(index, "why") for index in range(3)])
+    released_pod = httpx.MockTransport(lambda _: httpx.Response(200, json=whole.model_dump()))
+
+    async def read(selection):
+        async with httpx.AsyncClient(transport=released_pod) as http:
+            client = PodClient("http://127.0.0.1", http=http)
+            return await client.read(b"", ReadOptions(pages=selection))
+
+    assert asyncio.run(read("1-5")) == whole
+    for selection in ("2-3", "1-2", "7"):
+        with pytest.raises(OcrError, match="cannot select pages"):
+            asyncio.run(read(selection))
+
+
+def test_the_service_shares_its_http_clients_and_closes_them(tmp_path):
+    async def use():
+        service = Service(SettingsStore({"data": tmp_path}), None)
+        inside, outside = service.http(external=False), service.http(external=True)
+        assert inside is service.http(external=False) and outside is service.http(external=True)
+        assert (inside.trust_env, outside.trust_env) == (False, True)
+        await service.close()
+        assert inside.is_closed and outside.is_closed
+
+    asyncio.run(use())
 
 
 def test_full_queue_answers_429_until_a_job_is_deleted(model_pod, model):

@@ -10,11 +10,13 @@ import typer
 
 from podbake.cli.console import new_app, print_json
 from podbake.core.errors import InputError, PodbakeError
+from podbake.core.text import printable
 from podbake.runtime.documents import read_source
 from podbake.runtime.errors import BadRequest
 from podbake.runtime.extraction import failure_of, schema_option
+from podbake.runtime.markdown import document_markdown
 from podbake.runtime.outcomes import checked_options
-from podbake.runtime.results import Document
+from podbake.runtime.results import NO_PRINT, Document
 from podbake.runtime.settings import load_settings
 
 app = new_app()
@@ -37,13 +39,24 @@ def ocr(
         str | None, typer.Option(metavar="URL", help="Read there, with PODBAKE_API_TOKEN.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the API's whole reply.")] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print it as Markdown.")] = False,
+    pages: Annotated[
+        str | None, typer.Option(help="Only these, counted from 1: 2-5, or 1,4,7-.")
+    ] = None,
+    text_layer: Annotated[
+        str | None, typer.Option(help="auto takes a born-digital page's own text; off does OCR.")
+    ] = None,
 ) -> None:
     """Read one document, here or on a pod, and print its text.
 
     The exit status is 1 if a page could not be read, or the fields could not be extracted.
     """
     settings = load_settings()
-    options = checked_options(engine=engine, lang=lang, dpi=dpi, detect=detect)
+    options = checked_options(
+        engine=engine, lang=lang, dpi=dpi, detect=detect, pages=pages, text_layer=text_layer
+    )
+    if markdown and schema is not None and not as_json:
+        raise InputError("--schema prints fields, not Markdown", "Add --json to get both.")
     schema = None if schema is None else schema_option(schema)
     source = _source(file)
     try:
@@ -55,6 +68,8 @@ def ocr(
         raise InputError(f"{file}: {cause}", error.hint) from error
     except asyncio.CancelledError:
         raise typer.Exit(128 + signal.SIGTERM) from None
+    if markdown:
+        document.markdown = document_markdown(document)
     _print(document, as_json)
     _report(file, document)
 
@@ -98,13 +113,16 @@ def _print(document: Document, as_json: bool) -> None:
         print_json(document.structured)
     else:
         # UTF-8 under any locale, so that no accent is lost on the way to a file.
-        sys.stdout.buffer.write(f"{document.text}\n".encode())
+        sys.stdout.buffer.write((document.markdown or f"{document.text}\n").encode())
     sys.stdout.flush()
 
 
 def _report(file: Path, document: Document) -> None:
     for warning in document.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+    for page in document.pages:
+        for note in (note for note in page.notes if note.code == NO_PRINT):
+            print(f"note: Page {page.index + 1}: {printable(note.message)}", file=sys.stderr)
     if document.unread_pages:
         lines = [f"  page {each.page + 1}: {each.why}" for each in document.unread_pages]
         count = f"{len(lines)} of {document.num_pages}"

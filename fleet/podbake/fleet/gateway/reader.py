@@ -14,7 +14,7 @@ from podbake.fleet.gateway.local import LocalPipeline
 from podbake.fleet.state import Declaration, Mode, Pod
 from podbake.runtime.client import PodClient
 from podbake.runtime.errors import OcrError, PageFailed, TimedOut, Unauthorised
-from podbake.runtime.outcomes import PageOutcome, ReadOptions, assemble
+from podbake.runtime.outcomes import PageOutcome, ReadOptions, assemble, selected_pages
 from podbake.runtime.pages import Rasteriser, Source, as_file
 from podbake.runtime.reader import OnPage, read_in_lanes
 from podbake.runtime.results import Document
@@ -60,8 +60,8 @@ class FleetReader:
     ) -> Document:
         options = _with_defaults(options, self._settings.current)
         with as_file(source) as path:
-            count = await self.count_pages(path)
-            with self.balancer.expecting(count) as one_fewer:
+            indices = selected_pages(options.pages, await self.count_pages(path))
+            with self.balancer.expecting(len(indices)) as one_fewer:
 
                 def finished(outcome: PageOutcome) -> None:
                     one_fewer()
@@ -71,10 +71,10 @@ class FleetReader:
                 # Pods that get traffic all have the same pins, so any one tells the mode.
                 if (await self.balancer.any_pod()).mode is Mode.MODEL:
                     return await self._pipeline().reader.read(path, options, finished)
-                return await self._spread(path, count, options, finished)
+                return await self._spread(path, indices, options, finished)
 
     async def _spread(
-        self, path: Path, count: int, options: ReadOptions, finished: OnPage
+        self, path: Path, indices: list[int], options: ReadOptions, finished: OnPage
     ) -> Document:
         outcomes: list[PageOutcome] = []
         engine, lang = options.engine or "", options.lang
@@ -89,7 +89,7 @@ class FleetReader:
             return outcome
 
         # One lane more than the pods take, so that a full fleet shows as a queue.
-        async with aclosing(read_in_lanes(read, range(count), self.balancer.capacity + 1)) as pages:
+        async with aclosing(read_in_lanes(read, indices, self.balancer.capacity + 1)) as pages:
             async for outcome in pages:
                 outcomes.append(outcome)
                 finished(outcome)

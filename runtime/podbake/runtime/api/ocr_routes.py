@@ -55,7 +55,7 @@ def _classified(error: Exception) -> OcrError:
 async def _read(service: Service, upload: UploadFile, order: Order) -> Document:
     with _naming(upload.filename), _kept(upload) as file:
         async with service.deadline():
-            ticket = await service.admit(path_of(file))
+            ticket = await service.admit(path_of(file), order.options.pages)
             try:
                 document = await service.read(path_of(file), order, ticket)
                 await service.extract(document, order)
@@ -137,7 +137,8 @@ async def submit_job(
     service.jobs.check_room()
     with _naming(form.file.filename), ExitStack() as on_refusal:
         file = on_refusal.enter_context(_kept(form.file))
-        job = Job(form.file.filename or "", file, await service.admit(path_of(file)))
+        ticket = await service.admit(path_of(file), order.options.pages)
+        job = Job(form.file.filename or "", file, ticket)
         on_refusal.pop_all()
     job.task = asyncio.create_task(_run(service, job, order))
     job.task.add_done_callback(lambda _: service.queue.release(job.ticket))
@@ -159,6 +160,13 @@ async def get_job(
     return _json(job.reply())
 
 
+@router.post("/jobs/{job_id}/cancel", response_model=shapes.JobReply, responses=problems(404))
+async def cancel_job(job_id: str, service: TheService) -> Response:
+    """Stop a job, but keep it. If only its fields were still to come, `result` has its text."""
+    service.jobs.get(job_id).task.cancel()
+    return await get_job(job_id, service, wait=60)
+
+
 @router.delete("/jobs/{job_id}", responses=problems(404))
 async def delete_job(job_id: str, service: TheService) -> dict[str, str]:
     """Stop a job if it runs, and forget it."""
@@ -174,14 +182,17 @@ async def delete_job(job_id: str, service: TheService) -> dict[str, str]:
 async def get_page_image(
     job_id: str, index: Annotated[int, Path(ge=0)], service: TheService
 ) -> Response:
-    """A picture of one page of a recent job, upright, at a scale of its own."""
+    """A picture of one page of a recent job's file, as its boxes lie, at a scale of its own."""
     job = service.jobs.get(job_id)
-    if index >= job.ticket.pages:
-        raise NotFound(f"The document's last page has index {job.ticket.pages - 1}")
     if job.upload.closed:
         raise NotFound("This job's file is no longer kept", "Submit it again.")
     # A descriptor of its own, as the job may be forgotten while the page waits its turn.
     with open(os.dup(job.upload.fileno()), "rb") as file:
+        # The job may have read only some of the file's pages.
+        if index >= job.ticket.pages and index >= (
+            count := await service.rasteriser.count(path_of(file))
+        ):
+            raise NotFound(f"The document's last page has index {count - 1}")
         page = await service.rasteriser.render(path_of(file), index, _PREVIEW_DPI, _PREVIEW_PIXELS)
     picture = io.BytesIO()
     await asyncio.to_thread(page.bitmap.save, picture, "JPEG", quality=85)

@@ -17,8 +17,9 @@ from podbake.runtime.api.shapes import OcrFields
 from podbake.runtime.engines.hub import Engines
 from podbake.runtime.errors import OcrError, TimedOut, TooLarge
 from podbake.runtime.extraction import Extractor, Schema
+from podbake.runtime.markdown import document_markdown
 from podbake.runtime.openai import http_client
-from podbake.runtime.outcomes import PageOutcome, ReadOptions
+from podbake.runtime.outcomes import PageOutcome, ReadOptions, selected_pages
 from podbake.runtime.pages import Rasteriser
 from podbake.runtime.reader import DocumentReader, Reader
 from podbake.runtime.results import Document
@@ -43,6 +44,7 @@ class Order:
 
     options: ReadOptions
     schema: Schema | None
+    markdown: bool = False
 
 
 class Service:
@@ -61,6 +63,7 @@ class Service:
         self.token = store.current.api_token
         self.draining = False
         self.requests_in_hand: set[asyncio.Task[Any]] = set()
+        self._http: dict[bool, httpx.AsyncClient] = {}
         store.subscribe(self._reload)
 
     async def _reload(self, settings: Settings) -> None:
@@ -73,6 +76,8 @@ class Service:
     async def close(self) -> None:
         await self.jobs.close()
         self.rasteriser.close()
+        for http in self._http.values():
+            await http.aclose()
         if self.engines:
             await self.engines.close()
 
@@ -81,24 +86,29 @@ class Service:
         return Extractor(self.store.current, self.engines.servers if self.engines else None)
 
     def http(self, *, external: bool) -> "httpx.AsyncClient":
-        return http_client(external=external)
+        """Shared, and closed with the service."""
+        if external not in self._http or self._http[external].is_closed:
+            self._http[external] = http_client(external=external)
+        return self._http[external]
 
     def order(self, fields: OcrFields) -> Order:
         options = fields.options()
         if self._local:
             self._local.engine(options)
-        return Order(options, self.extractor.resolve(fields.schema_) if fields.structured else None)
+        schema = self.extractor.resolve(fields.schema_) if fields.structured else None
+        return Order(options, schema, fields.markdown)
 
-    async def admit(self, source: Path) -> Ticket:
-        """Count the pages and queue them. The caller releases the ticket."""
+    async def admit(self, source: Path, selection: str | None = None) -> Ticket:
+        """Count the selected pages and queue them. The caller releases the ticket."""
         settings = self.store.current
         if source.stat().st_size > settings.max_upload_mb * MIB:
             raise upload_too_large(settings.max_upload_mb)
-        pages = await self.reader.count_pages(source)
+        pages = len(selected_pages(selection, await self.reader.count_pages(source)))
         if 0 < settings.max_pages < pages:
             raise TooLarge(
-                f"The document has {pages} pages; the limit is {settings.max_pages}",
-                "Split it, or raise PODBAKE_MAX_PAGES.",
+                f"The {'selection' if selection else 'document'} has {pages} pages;"
+                f" the limit is {settings.max_pages}",
+                "Select fewer with `pages`, or raise PODBAKE_MAX_PAGES.",
             )
         return self.queue.admit(pages, settings)
 
@@ -119,7 +129,10 @@ class Service:
             ticket.done += 1
             self.metrics.count_page(outcome)
 
-        return await self.reader.read(source, order.options, finished)
+        document = await self.reader.read(source, order.options, finished)
+        if order.markdown:
+            document.markdown = await asyncio.to_thread(document_markdown, document)
+        return document
 
     async def extract(self, document: Document, order: Order) -> None:
         await self.extractor.fill_in(document, order.schema)

@@ -15,7 +15,12 @@ class OcrFields(BaseModel):
     engine: str | None = Field(None, description="An engine of GET /v1/ocr/engines")
     dpi: int | None = Field(None, description="Resolution of a PDF's pages")
     detect: str | None = Field(None, description="Stamps: off, layout, detector or both")
-    lang: str | None = Field(None, description="Language, such as it")
+    lang: str | None = Field(None, description="Language, such as it; auto is the default")
+    pages: str | None = Field(None, description="Such as 2-5 or 1,4,7-, counted from 1")
+    text_layer: str | None = Field(
+        None, description="auto takes a born-digital page's own text; off always does OCR"
+    )
+    markdown: bool = Field(False, description="Give the text as Markdown too")
     structured: bool = Field(False, description="Extract fields too")
     schema_: str | None = Field(
         None, alias="schema", description="The fields' schema: a name, inline JSON or auto"
