@@ -13,6 +13,10 @@ from podbake.core.progress import Advance, Progress
 
 SOURCE_HELP = "A profile, an OCI layout, an image in Docker or a registry reference."
 Source = Annotated[str, typer.Argument(metavar="PROFILE|DIR|REF", help=SOURCE_HELP)]
+ProfileArgument = Annotated[
+    str | None,
+    typer.Argument(metavar="[PROFILE]", help="A name or a folder. By default, the one here."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 PlatformOption = Annotated[
     str | None, typer.Option(metavar="linux/ARCH", help="Only this one, listed or not.")

@@ -59,8 +59,20 @@ def _names_in(folder: Path) -> list[str]:
 
 
 def local_profiles() -> list[str]:
-    """The names of the profiles under ./profiles."""
-    return _names_in(Path("profiles"))
+    """This folder's own profile, as ".", and the names of those under ./profiles."""
+    return ["."] * Path(FILE_NAME).is_file() + _names_in(Path("profiles"))
+
+
+def default_profile() -> str:
+    """What a command means if it names none: this folder's own, or the only one in ./profiles."""
+    if not (names := local_profiles()):
+        raise InputError(
+            f"there is no {FILE_NAME} here, and no profile under ./profiles",
+            f"Run `podbake init`, or name a built-in one: {', '.join(_names_in(BUILT_IN))}.",
+        )
+    if names[0] != "." and names[1:]:
+        raise InputError("there are several profiles here", f"Name one: {', '.join(names)}.")
+    return names[0]
 
 
 def is_profile(text: str) -> bool:
@@ -112,7 +124,7 @@ def _declared_args(profile: Profile) -> set[str]:
 
 
 def load_profiles(names: Sequence[str | Path], hint: str) -> list[Profile]:
-    """The named profiles, or else all under ./profiles."""
+    """The named profiles, or else all the local ones."""
     if not (names := names or local_profiles()):
         raise InputError("there is no profile under ./profiles", hint)
     return [load_profile(name) for name in names]
@@ -185,6 +197,7 @@ def _load(path: Path, request: _Request, lock: BaseLock | None = None) -> Profil
         healthcheck=_healthcheck(file.healthcheck) if file.healthcheck else inherited.healthcheck,
         stop_signal=file.stop_signal or inherited.stop_signal,
         steps=(*inherited.steps, *(_step(table, args) for table in file.step)),
+        given_name=file.name,
     )
     if profile.runtime and not ("main" in profile.venvs and profile.venvs["main"].bake):
         raise InputError(
@@ -306,6 +319,7 @@ def _declared(name: str, table: VenvTable, file: ProfileFile, path: Path, target
         sources={canonicalize_name(package): index for package, index in table.sources.items()},
         overrides=tuple(table.overrides),
         no_deps=_names(table.no_deps),
+        owner_name=file.name,
         released_before=str(table.released_before) if table.released_before else None,
     )
 

@@ -57,10 +57,11 @@ class Venv:
     released_before: str | None = None  # a date
     # A borrowed venv's own platform, where this image's C library is older.
     locked_for: Platform | None = None
+    owner_name: str | None = None  # the `name` of the profile that declares it
 
     @property
     def owner(self) -> str:
-        return self.profile_path.parent.name
+        return self.owner_name or self.profile_path.parent.name
 
     @property
     def lock_path(self) -> Path:
@@ -141,10 +142,11 @@ class Profile:
     healthcheck: Healthcheck | None = None
     stop_signal: str | None = None
     steps: tuple[Step, ...] = ()
+    given_name: str | None = None  # never inherited
 
     @property
     def name(self) -> str:
-        return self.path.parent.name
+        return self.given_name or self.path.parent.name
 
     @property
     def architecture(self) -> Architecture:

@@ -248,6 +248,9 @@ class ProfileFile(_Table):
     user: str | None = Field(None, description='UID[:GID] or a name. Default: "10001:10001"')
     labels: dict[str, str] = Field({}, description="Image labels")
     files: list[FileTable] = Field([], description="Files and folders to copy in")
+    name: Annotated[str, _matching(r"\w[\w.-]*", "a name of letters, digits, - and _")] | None = (
+        _since_2(None, "What the image is called. Default: the name of the profile's folder")
+    )
     platforms: list[Annotated[str, AfterValidator(_platform)]] = _since_2(
         [], "What to build for. Default: linux/amd64"
     )

@@ -11,6 +11,7 @@ from podbake.cli.console import (
     Arguments,
     AsJson,
     PlatformOption,
+    ProfileArgument,
     TerminalProgress,
     new_app,
     print_json,
@@ -20,13 +21,14 @@ from podbake.core.manifest import ImageManifest
 from podbake.core.text import format_size, printable
 from podbake.images.launch import parse_variable
 from podbake.pipeline import Build
+from podbake.resolver.loader import default_profile
 
 app = new_app()
 
 
 @app.command()
 def build(
-    profile: Annotated[str, typer.Argument(metavar="PROFILE", help="A name or a folder.")],
+    profile: ProfileArgument = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write an OCI layout here.")
     ] = None,
@@ -54,7 +56,7 @@ def build(
     """Bake a profile into an image and check it. Only an image that passes is loaded or pushed."""
     progress = TerminalProgress()
     result = pipeline.build(
-        profile,
+        default_profile() if profile is None else profile,
         out=out,
         tag=tag,
         load=load,
@@ -106,7 +108,7 @@ def _as_json(result: Build, manifest: ImageManifest) -> dict[str, Any]:
     }
 
 
-def _print(result: Build, manifest: ImageManifest, profile: str) -> None:
+def _print(result: Build, manifest: ImageManifest, profile: str | None) -> None:
     if result.report:
         from podbake.cli.reports import print_report
 
@@ -137,7 +139,7 @@ def _print(result: Build, manifest: ImageManifest, profile: str) -> None:
         sent = f"{len(pushed.uploaded)} layers, {format_size(pushed.uploaded_bytes)}"
         print(f"pushed  {pushed.reference} ({sent})")
     if not result.failed:
-        print(f"run     podbake run {shlex.quote(profile)}")
+        print("run    ", shlex.join(filter(None, ("podbake", "run", profile))))
     for other in result.others:
         print(f"also    {other.image.digest} ({other.image.architecture})")
     print(f"digest  {image.digest}")

@@ -21,7 +21,7 @@ app = new_app()
 def check(
     profiles: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[PROFILE]...", help="By default, all under ./profiles."),
+        typer.Argument(metavar="[PROFILE]...", help="By default, all here and under ./profiles."),
     ] = None,
     images: Annotated[
         list[str] | None,

@@ -22,7 +22,7 @@ app = new_app()
 def lock(
     profiles: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[PROFILE]...", help="By default, all under ./profiles."),
+        typer.Argument(metavar="[PROFILE]...", help="By default, all here and under ./profiles."),
     ] = None,
     check: Annotated[
         bool, typer.Option("--check", help="Change nothing; exit 1 unless every lock is current.")

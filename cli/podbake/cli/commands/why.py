@@ -19,7 +19,7 @@ def command(
     sources: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[PROFILE|DIR|REF]...", help=f"{SOURCE_HELP} By default, all under ./profiles."
+            metavar="[PROFILE|DIR|REF]...", help=f"{SOURCE_HELP} By default, all that are here."
         ),
     ] = None,
     as_json: AsJson = False,
