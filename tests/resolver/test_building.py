@@ -50,20 +50,22 @@ def sdist(desk, tag="py3-none-any"):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("requirement", ["mine", "../../mine"])
-def test_a_pure_project_is_built_once_and_the_same_anywhere(desk, requirement):
+def test_a_pure_project_is_built_the_same_anywhere(desk, requirement):
     (sdist if requirement == "mine" else project)(desk)
     lock = desk.simple(requirement) / "app.lock"
-    assert "Building" in desk.run("lock").err
+    result = desk.run("lock")
+    assert (result.status, "Building" in result.err) == (0, True), result.err
     assert "/" not in lock.read_text()
     assert list(read_lock(lock).built) == ["mine"]
     assert "up to date" in desk.run("lock").out
-    assert "Building" not in desk.run("venv", "app", "app", "--into", "venv").err
+    is_built_again = "Building" in desk.run("venv", "app", "app", "--into", "venv").err
+    assert is_built_again == (requirement != "mine"), "a folder's own backend may read anything"
     subprocess.run(["venv/bin/python", "-c", "import mine, beta"], check=True)
     shutil.rmtree(desk.cache.root)
     assert fetched(desk) == ["beta 1.0", "mine 1.0"]
 
 
-def test_editing_a_local_project_outdates_the_lock(desk):
+def test_editing_a_local_project_needs_no_relock(desk):
     folder = project(desk)
     desk.simple("../../mine")
     desk.run("lock")
@@ -71,8 +73,8 @@ def test_editing_a_local_project_outdates_the_lock(desk):
     (folder / "build/left-behind").touch()
     assert desk.run("lock", "--check").status == 0
     (folder / "mine.py").write_text("ANSWER = 2")
-    assert desk.run("lock", "--check").status == 1
-    assert "hashes +1 -1" in desk.run("lock").out
+    assert desk.run("lock", "--check").status == 0
+    assert "up to date" in desk.run("lock").out
 
 
 def test_a_compiled_sdist_is_refused_with_how_to_supply_a_wheel(desk):

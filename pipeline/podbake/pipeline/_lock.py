@@ -15,7 +15,7 @@ from podbake.images.bake.compiling import compiler_for
 from podbake.images.base.locking import lock_stage, require_current_base, stored_lock
 from podbake.images.base.plan import needs_lock
 from podbake.pipeline._profiles import for_platforms, named_or_local, reloaded, with_stages
-from podbake.resolver.freshness import relock_hint, require_current
+from podbake.resolver.freshness import lock_source, relock_hint, require_current
 from podbake.resolver.loader import is_read_only, load_profile
 from podbake.resolver.lock import read_lock
 from podbake.resolver.profile import Profile, Venv
@@ -89,7 +89,10 @@ def _bases(profiles: Sequence[Profile]) -> dict[Path, Profile]:
 
 
 def _problems(profiles: Sequence[Profile], cache: Cache) -> dict[Path, list[str]]:
-    found = {path: _problem(partial(_verify, venv)) for path, venv in _venvs(profiles).items()}
+    found: dict[Path, list[str]] = {}
+    for venv in _venvs(profiles).values():  # Several may share the lock of one project.
+        path = lock_source(venv)
+        found[path] = found.get(path) or _problem(partial(_verify, venv))
     for path, stage in _bases(profiles).items():
         if (problem := _problem(partial(require_current_base, stage, cache))) or path.exists():
             found[path] = problem
@@ -150,7 +153,7 @@ def _relock(
     venvs = list(_venvs(everything).values())
     wheels = [name for name in packages if not any(name in names for names in moving.values())]
     _refuse_unknown(wheels, [venv for venv in venvs if venv.profile_path in named], venvs)
-    changes: dict[Path, list[str]] = {}
+    changes, done = dict[Path, list[str]](), set[Path]()
     with cache.in_use():
         for path, stage in bases.items():
             stage = reloaded(stage) if stage.parent else stage
@@ -159,12 +162,13 @@ def _relock(
             )
             changes |= {path: found} if path.exists() else {}
         for profile in (each for one in profiles for each in with_stages(reloaded(one))):
-            for venv in (each for each in profile.venvs.values() if each.lock_path not in changes):
+            for venv in (each for each in profile.venvs.values() if each.lock_path not in done):
                 relock = partial(lock_venv, compiler=compiler_for(profile, venv, cache, progress))
                 if venv.profile_path in named:
                     found = relock(venv, cache, progress, upgrade=packages, upgrade_all=upgrade)
                 else:
                     outdated = not is_read_only(venv.lock_path) and _problem(partial(_verify, venv))
                     found = relock(venv, cache, progress) if outdated else []
-                changes[venv.lock_path] = found
+                changes[lock_source(venv)] = found
+                done.add(venv.lock_path)
     return changes

@@ -4,8 +4,9 @@ import re
 import sys
 import tempfile
 import zipfile
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from podbake.core.errors import InputError
@@ -14,12 +15,23 @@ from podbake.core.progress import Progress
 from podbake.resolver.download import Downloader
 from podbake.resolver.locate import SUPPLY_HINT, ask_indexes
 from podbake.resolver.lock import AS_GIVEN, Pin
+from podbake.resolver.pyproject import Project
 from podbake.resolver.sources import Sources
-from podbake.resolver.uvtool import UvError, index_options, run_uv
+from podbake.resolver.uvtool import UvError, index_options, run_uv_apart
 
-_ZIP_EPOCH = "315532800"
+ZIP_EPOCH = "315532800"
 _GENERATOR = re.compile(r"^Generator: ([\w.-]+) \(?(\d[\w.]*)", re.MULTILINE)
 _BACKEND_PACKAGES = {"flit": "flit-core", "bdist_wheel": "wheel", "uv": "uv-build"}
+
+
+class BuildFailed(InputError):
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message, SUPPLY_HINT)
+        self.output = output
+
+
+class NotPure(BuildFailed):
+    """It was built, but only for this host."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +40,7 @@ class BuiltWheel:
     backend: str  # what built it, as a pin: the lock keeps it, so that a rebuild matches
 
 
-def _repack(wheel: Path, target: Path) -> str:
+def repack(wheel: Path, target: Path) -> str:
     """Without the host's dates, umask, order or zlib. Returns the backend that built it."""
     backend = AS_GIVEN
     with zipfile.ZipFile(wheel) as source, zipfile.ZipFile(target, "w") as archive:
@@ -52,6 +64,37 @@ class Builder:
     into: Path
     sources: Sources
     progress: Progress
+    options: tuple[str, ...] = ()  # for uv
+
+    def _build(self, kind: str, source: Path, backend: str, label: str, scratch: Path) -> Path:
+        limits = [] if backend == AS_GIVEN else [backend]
+        settings = Project(source.resolve()).root.table("tool", "uv") if source.is_dir() else {}
+        limits += [
+            x for x in settings.get("build-constraint-dependencies", ()) if isinstance(x, str)
+        ]
+        (scratch / "limits.txt").write_text("\n".join(limits), encoding="utf-8")
+        command = ["build", f"--{kind}", "--python", sys.executable, str(source), *self.options]
+        command += ["--out-dir", f"{scratch}/out", "--build-constraints", f"{scratch}/limits.txt"]
+        command += index_options(self.sources)
+        environment = {"SOURCE_DATE_EPOCH": ZIP_EPOCH}
+        if source.is_dir() and kind == "wheel":
+            # Else setuptools leaves build/ in the project, and later ships deleted files from it.
+            elsewhere = f"[build]\nbuild_base = {scratch}/build\n[egg_info]\negg_base = {scratch}\n"
+            (scratch / "setup.cfg").write_text(elsewhere, encoding="utf-8")
+            environment["DIST_EXTRA_CONFIG"] = f"{scratch}/setup.cfg"
+        run = partial(run_uv_apart, sources=self.sources, extra_environment=environment)
+        try:
+            if source.is_dir() and backend != AS_GIVEN:  # After an edit, uv has the backend.
+                with suppress(UvError):
+                    run([*command, "--offline"])
+            if not any(scratch.glob("out/[!.]*")):
+                run(command)
+        except UvError as error:
+            lines = error.output.splitlines()
+            causes = [line for line in lines if line.strip() and not line.startswith("hint: ")]
+            message = "\n".join([f"building {label} failed:", *causes[-12:]])
+            raise BuildFailed(message, error.output) from None
+        return next(scratch.glob("out/[!.]*"))
 
     def project(self, source: Path, backend: str = AS_GIVEN, label: str = "") -> BuiltWheel:
         """The wheel of a project's folder or of an sdist. A wheel is taken as it is."""
@@ -60,27 +103,16 @@ class Builder:
             (self.into / source.name).write_bytes(source.read_bytes())
             return BuiltWheel(self.into / source.name, AS_GIVEN)
         with self.progress.step(f"Building {label}"), tempfile.TemporaryDirectory() as scratch:
-            pinned = Path(scratch, "backend.txt")
-            pinned.write_text("" if backend == AS_GIVEN else backend, encoding="utf-8")
-            command = ["build", "--python", sys.executable, "--out-dir", scratch, str(source)]
-            command += ["--build-constraints", str(pinned), *index_options(self.sources)]
-            # A folder goes by way of an sdist, which leaves no build/ in it and takes no stale one.
-            command += [] if source.is_dir() else ["--wheel"]
-            try:
-                run_uv(command, self.sources, extra_environment={"SOURCE_DATE_EPOCH": _ZIP_EPOCH})
-            except UvError as error:
-                last_lines = "\n".join(error.message.splitlines()[-12:])
-                raise InputError(
-                    f"{label} has no wheel, and building one failed:\n{last_lines}", SUPPLY_HINT
-                ) from None
-            wheel = next(Path(scratch).glob("*.whl"))
+            wheel = self._build("wheel", source, backend, label, Path(scratch))
             if not wheel.name.endswith("-none-any.whl"):
-                raise InputError(
+                raise NotPure(
                     f"{label} has no wheel for the image, and it is not pure Python: "
-                    f"one built here ({wheel.name}) would depend on this host's libraries",
-                    SUPPLY_HINT,
+                    f"one built here ({wheel.name}) would depend on this host's libraries"
                 )
-            return BuiltWheel(self.into / wheel.name, _repack(wheel, self.into / wheel.name))
+            return BuiltWheel(self.into / wheel.name, repack(wheel, self.into / wheel.name))
+
+    def sdist_of(self, folder: Path) -> Path:
+        return self._build("sdist", folder, AS_GIVEN, str(folder), self.into)
 
     def sdist(self, pin: Pin, target: Platform, backend: str = AS_GIVEN) -> BuiltWheel:
         try:

@@ -30,6 +30,7 @@ def _shared_folders(one: str, other: str) -> int:
 def _configured(url: SplitResult, sources: Sources) -> tuple[str, str]:
     """From an index on the same host, the one with the most path in common first."""
     indexes = [*sources.uv_indexes, *sources.pip_indexes, *map(Index, sources.find_links)]
+    indexes += [*sources.bound.values(), *sources.project_indexes]
     alike = [index for index in indexes if origin_of(urlsplit(index.url)) == origin_of(url)]
     alike.sort(key=lambda index: -_shared_folders(urlsplit(index.url).path, url.path))
     for index in (Index(url.geturl()), *alike):

@@ -1,176 +1,152 @@
-"""Bringing the wheels that the cache lacks into it: from folders first, then from indexes."""
+"""One wheel for each pin: from the cache, a folder, an address or an index, or built."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from podbake.core.cache import Cache
-from podbake.core.errors import InputError, PodbakeError
-from podbake.core.files import copy_hashed, sha256_of
-from podbake.core.progress import Advance, Progress
-from podbake.core.text import counted
+from podbake.core.errors import InputError
+from podbake.core.files import sha256_of
+from podbake.core.progress import Progress
 from podbake.core.torch import TORCH_FAMILY
 from podbake.resolver.compiler import Compiler
-from podbake.resolver.locate import SUPPLY_HINT, Candidate, ask_indexes, best_first, sources_of
-from podbake.resolver.lock import Lock, Pin
-from podbake.resolver.profile import Venv
-from podbake.resolver.projects import project_digest
-from podbake.resolver.requirements import requirements_of
-from podbake.resolver.sources import Sources
-from podbake.resolver.torch import (
-    TorchBinding,
-    bind_torch,
-    refuse_cuda_build,
-    refuse_wrong_packages,
+from podbake.resolver.fetcher import Fetcher
+from podbake.resolver.freshness import (
+    completed,
+    dropped_requirements,
+    lock_source,
+    relock_hint,
 )
+from podbake.resolver.lock import Lock, Pin
+from podbake.resolver.origins import Address
+from podbake.resolver.profile import Venv
+from podbake.resolver.requirements import requirements_of
+from podbake.resolver.torch import is_flavour, refuse_cuda_build, refuse_wrong_packages
 from podbake.resolver.wheels import Wheel, WheelStore
 
-_PARALLEL_DOWNLOADS = 6
+if TYPE_CHECKING:  # A warm build of wheels alone never pays for it.
+    from podbake.resolver.source_builds import Source
 
 
-def _mismatch(venv: Venv, pin: Pin, filename: str, actual: str | None) -> InputError:
-    expected = sorted(pin.hashes)
-    more = f" and {len(expected) - 3} more" if len(expected) > 3 else ""
-    return InputError(
-        f"{filename} does not match its hash in {venv.lock_path}\n"
-        f"  expected sha256:{', '.join(expected[:3])}{more}\n"
-        f"  actual   sha256:{actual}",
-        f"If you trust this file, run `podbake lock {venv.profile_path.parent} "
-        f"--upgrade-package {pin.name}`.",
-    )
+def _is_fetched(pin: Pin, lock: Lock) -> bool:
+    """Whether the lock leaves it to a file from elsewhere, not to a build."""
+    is_built = any(pin.name in names for names in (lock.built, lock.compiled, lock.commits))
+    return not is_built and not isinstance(lock.origins.get(pin.name), Path)
 
 
-class _Fetch:
-    def __init__(self, venv: Venv, store: WheelStore, progress: Progress) -> None:
-        self.venv, self.store, self.progress = venv, store, progress
-        self.wheels: dict[str, Wheel] = {}
-        self.mismatches: dict[str, InputError] = {}
+def _fetch_files(fetcher: Fetcher, pins: list[Pin]) -> None:
+    def missing() -> list[Pin]:
+        return [pin for pin in pins if pin.name not in fetcher.files]
 
-    def keep(self, pin: Pin, candidate: Candidate, file: Path | None, sha256: str) -> bool:
-        if sha256 not in pin.hashes:
-            self.mismatches[pin.name] = _mismatch(self.venv, pin, candidate.filename, sha256)
-            return False
-        if file:
-            self.store.cache.adopt_blob(file, sha256)
-        self.wheels[pin.name] = self.store.choose(pin, self.venv.target, candidate.filename, sha256)
-        return True
+    origins = {pin: fetcher.lock.origins.get(pin.name) for pin in missing()}
+    fetcher.download({pin: at.file for pin, at in origins.items() if isinstance(at, Address)})
+    if any(fetcher.lock.adopted.get(pin.name) for pin in missing()):
+        fetcher.from_locked_addresses(missing())
+    if missing():
+        fetcher.from_indexes(missing())
 
-    def from_folders(self, pins: list[Pin], sources: Sources) -> None:
-        by_name = sources.local_wheels_by_name()
-        with self.store.cache.scratch() as scratch:
-            copy = scratch / "wheel"
-            for pin in pins:
-                files = [Candidate(path.name, str(path)) for path in by_name.get(pin.name, [])]
-                for candidate in best_first(pin, files, self.venv.target):
-                    if self.keep(pin, candidate, copy, copy_hashed(Path(candidate.location), copy)):
-                        break
 
-    def by_building(self, pins: list[Pin], lock: Lock, sources: Sources) -> None:
-        from podbake.resolver.building import Builder
+def source_of(fetcher: Fetcher, pin: Pin, origin: Path | Address | None) -> "Source":
+    """The sdist of a pin, or its commit."""
+    from podbake.resolver.source_builds import file_source, git_source
 
-        with self.store.cache.scratch() as scratch:
-            builder = Builder(scratch, sources, self.progress)
-            projects = {
-                lock.projects.get(project_digest(project.path)): project.path
-                for project in requirements_of(self.venv).projects
-            }
-            for pin in pins:
-                backend = lock.built[pin.name]
-                wheel = (
-                    builder.project(projects[pin.name], backend)
-                    if pin.name in projects
-                    else builder.sdist(pin, self.venv.target, backend)
-                ).path
-                if not self.keep(pin, Candidate(wheel.name, ""), wheel, sha256_of(wheel)):
-                    raise self.mismatches[pin.name]
+    if isinstance(origin, Path):
+        return file_source(str(origin), origin)
+    if origin and pin.name in fetcher.lock.commits:
+        return git_source(origin, fetcher.lock.commits[pin.name])
+    if not (sdist := fetcher.store.get(pin, fetcher.venv.target, sdist=True)):
+        if origin:
+            fetcher.download({pin: origin.file})
+        else:
+            fetcher.from_indexes([pin], sdist=True)
+        sdist = fetcher.files.pop(pin.name)
+    return file_source(str(pin), sdist, origin.subdirectory if origin else "")
 
-    def _pick(self, pin: Pin, files: list[Candidate]) -> Candidate:
-        suitable = best_first(pin, files, self.venv.target)
-        if not suitable:
-            raise InputError(
-                f"{self.venv.lock_path}: {pin} has no wheel for {self.venv.target}", SUPPLY_HINT
+
+def _build(fetcher: Fetcher, pin: Pin, compiler: Compiler | None) -> Wheel:
+    from podbake.resolver.building import Builder
+    from podbake.resolver.source_builds import SourceBuilds
+
+    venv, lock, builds = fetcher.venv, fetcher.lock, SourceBuilds(fetcher, compiler)
+    origin = lock.origins.get(pin.name)
+    if folder := lock.folder_of(pin.name):
+        wheel = builds.project(folder, pin.name, lock).wheel
+    elif pin.name in lock.built:  # The lock has the wheel's own hash.
+        with fetcher.store.cache.scratch() as into, fetcher.store.cache.scratch() as scratch:
+            builder, backend = (
+                Builder(into, fetcher.sources, fetcher.progress),
+                lock.built[pin.name],
             )
-        locked = (file for file in suitable if file.sha256 is None or file.sha256 in pin.hashes)
-        if chosen := next(locked, None):
-            return chosen
-        raise _mismatch(self.venv, pin, suitable[0].filename, suitable[0].sha256)
-
-    def from_indexes(self, pins: list[Pin], sources: Sources) -> None:
-        from podbake.resolver.download import Downloader
-        from podbake.resolver.uvtool import UvError
-
-        venv = self.venv
-        # A folder's file, which was tried already, would hide the index's file of that name.
-        pages = tuple(link for link in sources.find_links if not Path(link).is_dir())
-        binding = TorchBinding(replace(sources, find_links=pages))
-        if venv.torch == "cpu" and any(pin.name in TORCH_FAMILY for pin in pins):
-            binding = bind_torch(venv.torch, sources, self.progress)
-        try:
-            options = (*binding.options, "--only-binary", ":all:")
-            files = ask_indexes(pins, venv.target, binding.sources, options)
-        except UvError as error:
-            raise next(iter(self.mismatches.values()), None) or PodbakeError(
-                f"{venv.lock_path}: cannot find every locked wheel: {error.message}",
-                "Check the network and your index, or put the wheel in a find-links folder.",
-            ) from None
-        chosen = {pin: self._pick(pin, files.get(pin.name, [])) for pin in pins}
-        sizes = [candidate.size or 0 for candidate in chosen.values()]
-        title = f"Fetching {counted(len(pins), 'wheel')} for {venv.name}"
-
-        def download(pin: Pin, scratch: Path, advance: Advance) -> None:
-            candidate, file = chosen[pin], scratch / pin.name
-            if candidate.sha256 and self.store.cache.has_blob(candidate.sha256):
-                advance(candidate.size or 0)
-                self.keep(pin, candidate, None, candidate.sha256)
-            elif not self.keep(
-                pin, candidate, file, downloader.fetch(candidate.location, file, advance)
-            ):
-                raise self.mismatches[pin.name]
-
-        with (
-            self.progress.step(title, sum(sizes) if all(sizes) else None) as advance,
-            self.store.cache.scratch() as scratch,
-            ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool,
-            closing(Downloader(binding.sources)) as downloader,
-        ):
-            largest_first = sorted(pins, key=lambda pin: -(chosen[pin].size or 0))
-            list(pool.map(lambda pin: download(pin, scratch, advance), largest_first))
+            if origin:
+                source = source_of(fetcher, pin, origin)
+                path = builder.project(source.fetch(scratch), backend, source.label).path
+            else:
+                path = builder.sdist(pin, venv.target, backend).path
+            if not fetcher.keep(pin, path.name, path, sha256 := sha256_of(path)):
+                raise fetcher.mismatch(pin, path.name, sha256)
+        return fetcher.files[pin.name]
+    elif pin.name in lock.compiled:
+        wheel = builds.compiled(source_of(fetcher, pin, origin), lock.compiled[pin.name]).wheel
+    else:
+        wheel = builds.wheel(source_of(fetcher, pin, origin)).wheel
+    if wheel.name != pin.name:
+        raise InputError(
+            f"{lock_source(venv)} has {pin.name}, but its source builds {wheel.filename}",
+            relock_hint(venv),
+        )
+    return wheel if wheel.local else replace(wheel, version=pin.version)
 
 
 def fetch_wheels(
-    venv: Venv, lock: Lock, pins: list[Pin], store: WheelStore, progress: Progress
+    venv: Venv,
+    lock: Lock,
+    pins: list[Pin],
+    store: WheelStore,
+    progress: Progress,
+    *,
+    compiler: Compiler | None = None,
 ) -> dict[str, Wheel]:
-    sources, fetch = sources_of(venv), _Fetch(venv, store, progress)
-    fetch.from_folders(pins, sources)
-    if to_build := [pin for pin in pins if pin.name in lock.built.keys() - fetch.wheels.keys()]:
-        fetch.by_building(to_build, lock, sources)
-    if remote := [pin for pin in pins if pin.name not in fetch.wheels]:
-        fetch.from_indexes(remote, sources)
-    return fetch.wheels
+    if lock.projects and not lock.origins:  # as `read_lock` gives it
+        lock = completed(lock, requirements_of(venv), None)
+    fetcher = Fetcher(venv, lock, store, progress)
+    for pin in (pin for pin in pins if pin.name in lock.adopted):
+        if sdist := store.get(pin, venv.target, sdist=True):
+            fetcher.files[pin.name] = sdist
+    prebuilt = [pin for pin in pins if pin.name in lock.built or _is_fetched(pin, lock)]
+    if prebuilt := [pin for pin in prebuilt if pin.name not in fetcher.files]:
+        fetcher.from_folders([pin for pin in prebuilt if not lock.folder_of(pin.name)])
+    _fetch_files(fetcher, [pin for pin in pins if _is_fetched(pin, lock)])
+    wheels = {name: file for name, file in fetcher.files.items() if file.filename.endswith(".whl")}
+    return {pin.name: wheels.get(pin.name) or _build(fetcher, pin, compiler) for pin in pins}
 
 
 def obtain(
-    venv: Venv, lock: Lock, pins: list[Pin], store: WheelStore, progress: Progress
+    venv: Venv,
+    lock: Lock,
+    pins: list[Pin],
+    store: WheelStore,
+    progress: Progress,
+    *,
+    compiler: Compiler | None = None,
 ) -> dict[str, Wheel]:
     cached = {pin.name: store.get(pin, venv.target) for pin in pins}
     wheels = {name: wheel for name, wheel in cached.items() if wheel}
     if missing := [pin for pin in pins if pin.name not in wheels]:
-        wheels |= fetch_wheels(venv, lock, missing, store, progress)
+        wheels |= fetch_wheels(venv, lock, missing, store, progress, compiler=compiler)
     return wheels
 
 
 def cpu_torch_wheels(venv: Venv, lock: Lock, cache: Cache, progress: Progress) -> dict[str, Wheel]:
-    """Holds a venv to `torch = "cpu"` having fetched nothing but torch's own family."""
+    """Holds a venv to `torch = "cpu"`, or a flavour, having fetched only torch's own family."""
     refuse_wrong_packages(venv, lock)
     pins = [lock.pins[name] for name in TORCH_FAMILY if name in lock.pins]
-    pins = pins if venv.torch == "cpu" else []
+    pins = pins if is_flavour(venv.torch) else []
     store = WheelStore(cache)
     wheels = obtain(venv, lock, pins, store, progress)
     for name, wheel in wheels.items():
-        if not store.cache.recall("cpu-builds", wheel.sha256):
+        if not store.cache.recall(f"{venv.torch}-builds", wheel.sha256):
             refuse_cuda_build(venv, name, wheel.filename, wheel.path)
-            store.cache.remember("cpu-builds", wheel.sha256, True)
+            store.cache.remember(f"{venv.torch}-builds", wheel.sha256, True)
     return wheels
 
 
@@ -178,7 +154,19 @@ def wheels_of(
     venv: Venv, lock: Lock, cache: Cache, progress: Progress, *, compiler: Compiler | None = None
 ) -> list[Wheel]:
     """One wheel for each pin, by name. Only what the cache lacks is looked for."""
+    for warning in dropped_requirements(venv):
+        progress.note(warning)
+    if lock.projects and not lock.origins:  # as `read_lock` gives it
+        lock = completed(lock, requirements_of(venv), None)
     wheels = cpu_torch_wheels(venv, lock, cache, progress)
     others = [pin for name, pin in lock.pins.items() if name not in wheels]
-    wheels |= obtain(venv, lock, others, WheelStore(cache), progress)
+    wheels |= obtain(venv, lock, others, WheelStore(cache), progress, compiler=compiler)
     return [wheels[name] for name in sorted(wheels)]
+
+
+def current_digest(venv: Venv, lock: Lock, name: str, cache: Cache, progress: Progress) -> str:
+    """The `source`, or else the `sha256`, that a local project's wheel would have now."""
+    from podbake.resolver.source_builds import SourceBuilds
+
+    builds = SourceBuilds(Fetcher(venv, lock, WheelStore(cache), progress), None)
+    return builds.project_digest(Path(str(lock.origins[name])), name, lock)

@@ -5,8 +5,10 @@ import os
 import platform
 import shutil
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from podbake.core.cache import Cache
 from podbake.core.errors import InputError, PodbakeError
@@ -14,10 +16,14 @@ from podbake.core.files import file_lock, write_atomic
 from podbake.core.manifest import DATA_PATH, own_manifest
 from podbake.core.platform import Platform
 from podbake.core.progress import SILENT, Progress
-from podbake.resolver.lock import Lock, read_lock
+from podbake.resolver.compiler import Compiler
+from podbake.resolver.lock import Lock, Pin, read_lock
 from podbake.resolver.profile import Venv
 from podbake.resolver.sources import Sources, user_sources
 from podbake.resolver.torch import bind_torch, refuse_wrong_packages
+
+if TYPE_CHECKING:
+    from podbake.resolver.wheels import Wheel
 
 # Written last: the pins digest of the lock that the venv was built from.
 _MARKER = "podbake-lock.sha256"
@@ -47,22 +53,24 @@ def built_from(folder: Path) -> str | None:
 
 
 def _install(lock: Lock, folder: Path, sources: Sources, progress: Progress, log: bool) -> None:
-    from podbake.resolver.uvtool import index_options, run_uv
+    from podbake.resolver.uvtool import index_options, run_uv_apart
 
     wanted, running = lock.python or Platform.python, f"{sys.version_info[0]}.{sys.version_info[1]}"
     python = sys.executable if wanted == running else wanted
-    run_uv(["venv", "--no-project", "--relocatable", "--python", python, folder], sources)
+    run_uv_apart(["venv", "--no-project", "--relocatable", "--python", python, folder], sources)
     binding = bind_torch(lock.torch, sources, progress)
     command = ["pip", "install", "--python", str(folder), "--no-deps", "--require-hashes"]
     command += ["--only-binary", ":all:", *index_options(sources), *binding.options, "-r", "-"]
     command += ["--no-cache"] if sources.no_index else []  # It would only be a second copy.
     on_hand = sources.local_wheels_by_name()
-    command += [f"--no-binary={name}" for name in lock.built if name not in on_hand]
+    command += [
+        f"--no-binary={name}" for name in (*lock.built, *lock.compiled) if name not in on_hand
+    ]
     lines = (
         " ".join([pin.exact, *(f"--hash=sha256:{value}" for value in pin.hashes)])
         for pin in lock.pins.values()
     )
-    run_uv(command, binding.sources, stdin="\n".join(lines), show_log=log)
+    run_uv_apart(command, binding.sources, stdin="\n".join(lines), show_log=log)
 
 
 def build_venv(
@@ -74,7 +82,18 @@ def build_venv(
     show_log: bool = False,
 ) -> bool:
     """Make `into` hold exactly the lock. It is replaced whole or not at all; False if it did."""
-    lock, into = read_lock(lock_path), into.resolve()
+    return _build(read_lock(lock_path), lock_path, into, sources, progress, show_log)
+
+
+def _build(
+    lock: Lock,
+    lock_path: Path,
+    into: Path,
+    sources: Sources | None,
+    progress: Progress,
+    show_log: bool = False,
+) -> bool:
+    into = into.resolve()
     into.parent.mkdir(parents=True, exist_ok=True)
     partial = into.with_name(f".{into.name}.partial")
     with file_lock(into.with_name(f".{into.name}.lock")):
@@ -111,10 +130,33 @@ def _runs_here(target: Platform) -> bool:
     return here and replace(target, glibc=version).runs(target)
 
 
+def _host_compiler(venv: Venv) -> Compiler:
+    from podbake.resolver.compiling import HostCompiler
+    from podbake.resolver.uvtool import UvError, run_uv_apart
+
+    wanted = venv.target.python
+    if wanted == f"{sys.version_info[0]}.{sys.version_info[1]}":
+        return HostCompiler(sys.executable)
+    try:
+        return HostCompiler(run_uv_apart(["python", "find", wanted], user_sources()).strip())
+    except UvError:
+        raise InputError(
+            f"venv {venv.name} needs Python {wanted}, which this machine lacks",
+            f"Install it, as with `uv python install {wanted}`.",
+        ) from None
+
+
+def _marked(lock: Lock, wheels: "Mapping[str, Wheel]") -> Lock:
+    """With the hashes of the wheels that only this machine has."""
+    own = (wheel for wheel in wheels.values() if wheel.sha256 not in lock.pins[wheel.name].hashes)
+    pins = {wheel.name: Pin(wheel.name, wheel.version, frozenset([wheel.sha256])) for wheel in own}
+    return replace(lock, pins={**lock.pins, **pins})
+
+
 def build_profile_venv(venv: Venv, into: Path, cache: Cache, progress: Progress = SILENT) -> bool:
     """`build_venv` with the profile's own sources and local projects."""
     from podbake.resolver.fetch import obtain
-    from podbake.resolver.freshness import require_current
+    from podbake.resolver.freshness import lock_source, require_current
     from podbake.resolver.locate import sources_of
     from podbake.resolver.wheels import WheelStore
 
@@ -123,14 +165,18 @@ def build_profile_venv(venv: Venv, into: Path, cache: Cache, progress: Progress 
     if built_from(into) == lock.pins_digest:
         return False
     # Where the image's own wheels run, they are used: the same files, fetched once.
-    same_wheels = _runs_here(venv.target)
-    pins = [pin for name, pin in lock.pins.items() if same_wheels or name in lock.built]
+    same_wheels, sources = _runs_here(venv.target), sources_of(venv)
+    own = {*lock.built, *lock.origins, *sources.bound, *lock.indexes}
+    pins = [pin for name, pin in lock.pins.items() if same_wheels or name in own]
+    may_compile = lock.compiled or lock.adopted or lock.origins
+    compiler = _host_compiler(venv) if may_compile else None
+    wheels = obtain(venv, lock, pins, WheelStore(cache), progress, compiler=compiler)
     with cache.scratch() as scratch:
-        for wheel in obtain(venv, lock, pins, WheelStore(cache), progress).values():
+        for wheel in wheels.values():
             (scratch / wheel.filename).symlink_to(wheel.path)
-        sources = sources_of(venv).with_links([str(scratch)], only=same_wheels)
+        sources = sources.with_links([str(scratch)], only=same_wheels)
         with progress.step(f"Installing {len(lock.pins)} packages"):
-            return build_venv(venv.lock_path, into, sources=sources, progress=progress)
+            return _build(_marked(lock, wheels), lock_source(venv), into, sources, progress)
 
 
 def build_named_venv(
@@ -150,8 +196,10 @@ def build_named_venv(
     if name not in loaded.venvs:
         raise InputError(f"{loaded.path}: no venv {name}; {did_you_mean(name, [*loaded.venvs])}")
     with cache.in_use():
-        write_missing_lock(loaded.venvs[name], cache, progress)
-        return into, build_profile_venv(loaded.venvs[name], into, cache, progress)
+        venv = loaded.venvs[name]
+        compiler = _host_compiler(venv) if venv.build_packages else None
+        write_missing_lock(venv, cache, progress, compiler=compiler)
+        return into, build_profile_venv(venv, into, cache, progress)
 
 
 if __name__ == "__main__":

@@ -290,6 +290,14 @@ def _declared(name: str, table: VenvTable, file: ProfileFile, path: Path, target
         raise InputError(
             f"{path}: venv.{name} has extras or groups, and no project", "Add `project`."
         )
+    named = {
+        canonicalize_name(re.split(r"[^\w.-]", line.strip())[0]) for line in table.requirements
+    }
+    if file.format > 1 and (both := sorted(named.intersection(_names(table.exclude)))):
+        raise InputError(
+            f"{path}: venv.{name} has {both[0]} in both `requirements` and `exclude`",
+            "Take it out of one of them.",
+        )
     return Venv(
         name=name,
         profile_path=path,

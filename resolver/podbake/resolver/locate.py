@@ -3,11 +3,12 @@
 import os
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 import tomli
 from packaging import tags
@@ -16,23 +17,20 @@ from packaging.version import Version
 
 from podbake.core.errors import InputError
 from podbake.core.platform import Platform
+from podbake.core.torch import TORCH_FAMILY
 from podbake.resolver.lock import Pin
+from podbake.resolver.origins import Candidate, file_name
 from podbake.resolver.profile import Venv
+from podbake.resolver.pyproject import Project
+from podbake.resolver.requirements import project_of, requirements_of
 from podbake.resolver.sources import Sources, user_sources
+from podbake.resolver.torch import is_flavour
 
 SUPPLY_HINT = (
     "Build a wheel for it on Linux (`pip wheel --no-deps -w wheels NAME` in a container "
     'like the image), put it beside the profile, and add find-links = ["wheels"] to the profile.'
 )
 _OLD_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
-
-
-@dataclass(frozen=True)
-class Candidate:
-    filename: str
-    location: str = field(repr=False)  # an address or a path
-    sha256: str | None = None  # as the index states it
-    size: int | None = None
 
 
 def sources_of(venv: Venv) -> Sources:
@@ -42,7 +40,13 @@ def sources_of(venv: Venv) -> Sources:
                 f"{venv.profile_path}: find-links names {link}, which does not exist",
                 "Give a folder of wheels, relative to the profile.",
             )
-    return user_sources().with_links(venv.find_links, only=venv.no_index)
+    requirements = requirements_of(venv)
+    projects = [Project(item.path) for item in requirements.projects if item.path.is_dir()]
+    folders = [each.root.folder for each in (project_of(venv), *projects) if each]
+    above = (folder for folder in venv.profile_path.parents if (folder / "uv.toml").is_file())
+    sources = user_sources([*folders, *islice(above, 1)])
+    sources = replace(sources, bound=requirements.indexes)
+    return sources.with_links(venv.find_links, only=venv.no_index)
 
 
 @cache
@@ -74,26 +78,57 @@ def best_first(pin: Pin, candidates: list[Candidate], target: Platform) -> list[
     return [candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
 
 
-def _candidate(entry: dict[str, Any], folder: Path) -> Candidate:
-    location = entry.get("url") or os.path.normpath(folder / entry["path"])
-    filename = entry.get("name") or unquote(urlsplit(location).path).rpartition("/")[2]
-    return Candidate(filename, location, entry.get("hashes", {}).get("sha256"), entry.get("size"))
+def pylock_files(package: dict[str, Any], folder: Path) -> list[Candidate]:
+    """The files of one package of a pylock.toml that lies in `folder`."""
+    files = []
+    for entry in (
+        *package.get("wheels", []),
+        *filter(None, map(package.get, ("sdist", "archive"))),
+    ):
+        location = entry.get("url") or os.path.normpath(folder / entry["path"])
+        filename = entry.get("name") or file_name(location)
+        sha256 = entry.get("hashes", {}).get("sha256")
+        files.append(Candidate(filename, location, sha256 and sha256.lower(), entry.get("size")))
+    return files
+
+
+def release_options(venv: Venv, sources: Sources | None = None) -> tuple[str, ...]:
+    """For uv. An index of the profile's own, or PyTorch's, seldom states a date, so is exempt."""
+    if not venv.released_before:
+        return ()
+    exempt = [*sources.bound] if sources else []
+    exempt += TORCH_FAMILY if sources and is_flavour(venv.torch) else ()
+    undated = (f"--exclude-newer-package={name}=false" for name in exempt)
+    return f"--exclude-newer={venv.released_before}T00:00:00Z", *undated
+
+
+def resolve_files(
+    lines: Sequence[str],
+    target: Platform,
+    sources: Sources,
+    options: tuple[str, ...],
+    bound: Sequence[str] = (),
+) -> dict[Pin, list[Candidate]]:
+    """What meets the lines, with its files. uv knows the indexes; a pylock.toml says where."""
+    from podbake.resolver.uvtool import index_options, run_uv_apart, target_options
+
+    with tempfile.TemporaryDirectory(prefix="podbake-") as scratch:
+        output = Path(scratch, "pylock.toml")
+        command = ["pip", "compile", "-", "--python", sys.executable, f"-o{output}"]
+        command += [*target_options(target), *index_options(sources), *options]
+        run_uv_apart(command, sources, stdin="\n".join(lines), bound=bound)
+        return {
+            Pin(package["name"], package["version"], frozenset()): pylock_files(
+                package, Path(scratch)
+            )
+            for package in tomli.loads(output.read_text(encoding="utf-8")).get("packages", [])
+        }
 
 
 def ask_indexes(
     pins: list[Pin], target: Platform, sources: Sources, options: tuple[str, ...]
 ) -> dict[str, list[Candidate]]:
-    """Each pin's files, its sdist too. uv knows the indexes; a throwaway pylock.toml says where."""
-    from podbake.resolver.uvtool import index_options, run_uv, target_options
-
-    with tempfile.TemporaryDirectory(prefix="podbake-") as scratch:
-        output = Path(scratch, "pylock.toml")
-        command = ["pip", "compile", "-", "--no-deps", "--python", sys.executable, f"-o{output}"]
-        command += [*target_options(target), *index_options(sources), *options]
-        run_uv(command, sources, stdin="\n".join(pin.exact for pin in pins))
-        packages = tomli.loads(output.read_text(encoding="utf-8")).get("packages", [])
-        found = {}
-        for package in packages:
-            files = [*package.get("wheels", []), *filter(None, [package.get("sdist")])]
-            found[package["name"]] = [_candidate(entry, output.parent) for entry in files]
-    return found
+    """Each pin's files, its sdist too."""
+    lines, bound = [pin.exact for pin in pins], [p.name for p in pins if p.name in sources.bound]
+    found = resolve_files(lines, target, sources, ("--no-deps", *options), bound)
+    return {pin.name: files for pin, files in found.items()}

@@ -3,7 +3,7 @@
 import configparser
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ class Index:
     url: str = field(repr=False)  # it may hold a password
     name: str | None = None
     default: bool = False
+    explicit: bool = False  # it serves only the packages that are bound to it
+    flat: bool = False  # one page or folder of files
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Sources:
     proxy: str | None = field(default=None, repr=False)
     keyring: bool = False
     offline: bool = False
+    project_indexes: tuple[Index, ...] = ()  # from files beside the profile or in its project
+    bound: Mapping[str, Index] = field(default_factory=dict, hash=False)  # by package
 
     def with_links(self, find_links: Sequence[str], *, only: bool = False) -> "Sources":
         if only:
@@ -93,18 +97,20 @@ def _uv_files() -> Iterator[tuple[Path, dict[str, Any]]]:
         return
     if _is_true(os.environ.get("UV_NO_CONFIG")):
         return
-    for folder in (Path.cwd(), *Path.cwd().parents):
-        if (folder / "uv.toml").is_file():
-            yield folder, read_toml(folder / "uv.toml")
-            break
-        project = folder / "pyproject.toml"
-        if project.is_file() and (table := read_toml(project).get("tool", {}).get("uv")):
-            yield folder, table
-            break
     system, user = _config_folders()
     for folder in (user, *system, Path("/etc")):
         if (folder / "uv/uv.toml").is_file():
             yield folder / "uv", read_toml(folder / "uv/uv.toml")
+
+
+def _project_files(folders: Sequence[Path]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    if os.environ.get("UV_CONFIG_FILE") or _is_true(os.environ.get("UV_NO_CONFIG")):
+        return
+    for folder in dict.fromkeys(folders):
+        if (folder / "uv.toml").is_file():
+            yield folder, read_toml(folder / "uv.toml")
+        elif (folder / "pyproject.toml").is_file():
+            yield folder, read_toml(folder / "pyproject.toml").get("tool", {}).get("uv", {})
 
 
 def _location(link: str, folder: Path) -> str:
@@ -122,8 +128,26 @@ def _uv_environment_indexes() -> Iterator[Index]:
             yield Index(url, name or None, variable in ("UV_DEFAULT_INDEX", "UV_INDEX_URL"))
 
 
-def user_sources() -> Sources:
-    """uv's settings and pip's together. Where both choose the default index, uv's wins."""
+def _indexes_in(settings: dict[str, Any], folder: Path) -> Iterator[Index]:
+    for entry in settings.get("index", []):
+        url = entry.get("url", "")
+        yield Index(
+            url if "://" in url else Path(_location(url, folder)).as_uri(),
+            entry.get("name"),
+            entry.get("default", False),
+            entry.get("explicit", False),
+            entry.get("format") == "flat",
+        )
+    yield from map(Index, settings.get("extra-index-url", []))
+    if "index-url" in settings:
+        yield Index(settings["index-url"], default=True)
+
+
+def user_sources(projects: Sequence[Path] = ()) -> Sources:
+    """uv's settings and pip's together. Where both choose the default index, uv's wins.
+
+    The uv settings of the folders `projects` count too; those of the working folder do not.
+    """
     environ, pip = os.environ, _pip_settings()
     indexes = list(_uv_environment_indexes())
     links = [
@@ -131,21 +155,18 @@ def user_sources() -> Sources:
     ]
     insecure = [*environ.get("UV_INSECURE_HOST", "").split(), *pip.get("trusted-host", "").split()]
     uv: dict[str, Any] = {}
-    for folder, table in _uv_files():
+    near, project_indexes = list(_project_files(projects)), list[Index]()
+    for folder, table in (*near, *_uv_files()):
         settings = {**table, **table.get("pip", {})}
         uv = {**settings, **uv}
         links += [_location(link, folder) for link in settings.get("find-links", [])]
         insecure += settings.get("allow-insecure-host", [])
-        indexes += [
-            Index(entry.get("url", ""), entry.get("name"), entry.get("default", False))
-            for entry in settings.get("index", [])
-        ]
-        indexes += [Index(url) for url in settings.get("extra-index-url", [])]
-        if "index-url" in settings:
-            indexes.append(Index(settings["index-url"], default=True))
+        (project_indexes if (folder, table) in near else indexes).extend(
+            _indexes_in(settings, folder)
+        )
     links += [_location(link, Path()) for link in pip.get("find-links", "").split()]
     pip_indexes = [Index(url) for url in pip.get("extra-index-url", "").split()]
-    if "index-url" in pip and not any(index.default for index in indexes):
+    if "index-url" in pip and not any(index.default for index in (*indexes, *project_indexes)):
         pip_indexes.append(Index(pip["index-url"], default=True))
     bundles = (pip.get("cert"), *map(environ.get, ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")))
     keyring = (environ.get("UV_KEYRING_PROVIDER"), uv.get("keyring-provider"))
@@ -160,4 +181,5 @@ def user_sources() -> Sources:
         proxy=pip.get("proxy"),
         keyring=bool({*keyring, pip.get("keyring-provider")} & {"subprocess", "import"}),
         offline=_is_true(environ.get("UV_OFFLINE", uv.get("offline"))),
+        project_indexes=tuple(project_indexes),
     )

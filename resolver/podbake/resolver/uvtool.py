@@ -1,25 +1,31 @@
 """Running uv with the user's sources."""
 
 import os
+import re
 import ssl
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from uv import find_uv_bin
 
 from podbake.core.errors import InputError, PodbakeError
+from podbake.core.files import read_toml
 from podbake.core.text import redact
-from podbake.resolver.sources import Sources
+from podbake.resolver.sources import Index, Sources
 
 if TYPE_CHECKING:  # scripts/setup-venv runs this module before pydantic is installed.
     from podbake.core.platform import Platform
 
+_REQUEST = "podbake-request"
+
 
 class UvError(PodbakeError):
     """uv failed; the message is what it said, without credentials."""
+
+    output = ""  # with what came before its error, such as a build's log
 
 
 def _trust_bundle(certificates: Sequence[str], scratch: Path) -> Path:
@@ -50,7 +56,7 @@ def _environment(sources: Sources, scratch: Path) -> dict[str, str]:
         else:
             earlier = environment.get("UV_EXTRA_INDEX_URL", "")
             environment["UV_EXTRA_INDEX_URL"] = f"{earlier} {index.url}".strip()
-            if all(index.default for index in sources.uv_indexes):
+            if all(each.default for each in (*sources.uv_indexes, *sources.project_indexes)):
                 # As pip does. Indexes that were set for uv keep uv's stricter rule.
                 environment.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")
     links = (link if "://" in link else Path(link).as_uri() for link in _existing_links(sources))
@@ -58,6 +64,7 @@ def _environment(sources: Sources, scratch: Path) -> dict[str, str]:
         "UV_FIND_LINKS": ",".join(link.replace(",", "%2C") for link in links),
         "UV_INSECURE_HOST": " ".join(sources.insecure_hosts),
         "UV_KEYRING_PROVIDER": "subprocess" if sources.keyring else None,
+        "UV_OFFLINE": "1" if sources.offline else None,
         "SSL_CLIENT_CERT": sources.client_certificate,
         "HTTP_PROXY": sources.proxy,
         "HTTPS_PROXY": sources.proxy,
@@ -102,6 +109,62 @@ def run_uv(
             check=False,
         )
     if result.returncode:
-        said = redact(result.stderr or "").strip().removeprefix("error: ")
-        raise UvError(said or f"uv ended with status {result.returncode}")
+        output = redact(result.stderr or "").strip()
+        said = re.split(r"^error: ", output, maxsplit=1, flags=re.MULTILINE)[-1]  # past warnings
+        said = said.replace(f"{_REQUEST} depends on", "you require")
+        error = UvError(said or f"uv ended with status {result.returncode}")
+        error.output = output or error.message
+        raise error
     return result.stdout
+
+
+def _index_table(index: Index, explicit: bool = False) -> dict[str, Any]:
+    table = {"url": index.url, "name": index.name, "default": index.default}
+    table |= {"explicit": explicit or index.explicit, "format": index.flat and "flat"}
+    return {key: value for key, value in table.items() if value}
+
+
+def run_uv_apart(
+    arguments: Sequence[str | Path],
+    sources: Sources,
+    *,
+    stdin: str = "",
+    bound: Collection[str] = (),
+    metadata: Sequence[dict[str, Any]] = (),
+    extra_environment: dict[str, str] | None = None,
+    show_log: bool = False,
+) -> str:
+    """`run_uv` in a project of podbake's making, so that the working folder's has no say.
+
+    `pip compile` is also asked for the packages `bound`, each from its index in `sources.bound`.
+    """
+    import tomli_w
+
+    chosen = {name: sources.bound[name] for name in sorted(bound)}
+    indexes = {index.name: _index_table(index, explicit=True) for index in chosen.values()}
+    general = [_index_table(index) for index in sources.project_indexes if not index.explicit]
+    indexes |= {table.get("name", table["url"]): table for table in general}
+    settings = {"index": list(indexes.values()), "dependency-metadata": list(metadata)}
+    bindings = {name: {"index": index.name} for name, index in chosen.items()}
+    document = {
+        "project": {"name": _REQUEST, "version": "0", "dependencies": list(chosen)},
+        "tool": {"uv": {**settings, "sources": bindings, "workspace": {}}},
+    }
+    environment = dict(extra_environment or {})
+    with tempfile.TemporaryDirectory(prefix="podbake-") as scratch:
+        request = Path(scratch, "pyproject.toml")
+        request.write_text(tomli_w.dumps(document), encoding="utf-8")
+        own_file = os.environ.get("UV_CONFIG_FILE")
+        if metadata and (own_file or os.environ.get("UV_NO_CONFIG")):
+            # uv then reads no project's settings.
+            merged = read_toml(Path(own_file)) if own_file else {}
+            merged["dependency-metadata"] = [*metadata, *merged.get("dependency-metadata", ())]
+            environment["UV_CONFIG_FILE"] = f"{scratch}/settings.toml"
+            Path(scratch, "settings.toml").write_text(tomli_w.dumps(merged), encoding="utf-8")
+        return run_uv(
+            [*arguments, "--project", scratch, *([request] if chosen else [])],
+            sources,
+            stdin=stdin,
+            extra_environment=environment,
+            show_log=show_log,
+        )

@@ -33,6 +33,7 @@ class Wheel:
 
 class WheelStore:
     def __init__(self, cache: Cache) -> None:
+        self.main = cache  # holds the wheels that are built here
         self.cache = Cache(cache.root / "wheels")
 
     def _wheel(self, pin: Pin, filename: str, sha256: str) -> Wheel:
@@ -42,11 +43,12 @@ class WheelStore:
     def _key(self, pin: Pin, target: Platform) -> str:
         return key_of(str(pin), sorted(pin.hashes), str(target))
 
-    def get(self, pin: Pin, target: Platform) -> Wheel | None:
-        chosen = self.cache.recall("pins", self._key(pin, target))
+    def get(self, pin: Pin, target: Platform, *, sdist: bool = False) -> Wheel | None:
+        chosen = self.cache.recall("sdists" if sdist else "pins", self._key(pin, target))
         return self._wheel(pin, *chosen) if chosen and self.cache.has_blob(chosen[1]) else None
 
     def choose(self, pin: Pin, target: Platform, filename: str, sha256: str) -> Wheel:
-        """Record which of the blobs serves this pin."""
-        self.cache.remember("pins", self._key(pin, target), [filename, sha256])
+        """Record which of the blobs, a wheel or an sdist, serves this pin."""
+        kind = "pins" if filename.endswith(".whl") else "sdists"
+        self.cache.remember(kind, self._key(pin, target), [filename, sha256])
         return self._wheel(pin, filename, sha256)

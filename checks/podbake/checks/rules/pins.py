@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from packaging.version import InvalidVersion, Version
 
 from podbake.checks.report import Finding, Verdict
+from podbake.checks.rules.system import base_faults
 from podbake.checks.subject import Subject
 from podbake.core.errors import PodbakeError
 from podbake.core.files import decode_text
@@ -16,6 +17,7 @@ from podbake.core.manifest import VenvRecord
 from podbake.core.text import counted
 from podbake.images.contents import read_files, read_manifest
 from podbake.images.image import Image
+from podbake.resolver.fetch import current_digest
 from podbake.resolver.freshness import require_current
 from podbake.resolver.lock import Lock, describe_changes, parse_lock
 from podbake.resolver.profile import Profile, Venv
@@ -28,9 +30,10 @@ def check(subject: Subject) -> Verdict:
     ]
     for name, venv in declared.items():
         try:
-            problems += [f"{name}: {each}" for each in _faults(venv, held.get(name), subject.image)]
+            problems += [f"{name}: {each}" for each in _faults(venv, held.get(name), subject)]
         except PodbakeError as error:
             problems.append(f"{name}: {error.message}. {error.hint}".strip())
+    problems += [f"base: {each}" for each in base_faults(subject)]
     wheels = sum(len(venv.wheels) for venv in held.values())
     return Verdict(
         f"{counted(wheels, 'wheel')} in {counted(len(held), 'venv')}, against their locks",
@@ -46,7 +49,7 @@ def same_version(one: str, other: str) -> bool:
         return one == other
 
 
-def _faults(venv: Venv, record: VenvRecord | None, image: Image) -> Iterator[str]:
+def _faults(venv: Venv, record: VenvRecord | None, subject: Subject) -> Iterator[str]:
     lock = require_current(venv)
     if record is None:
         yield "in the profile, not in the image"
@@ -54,8 +57,9 @@ def _faults(venv: Venv, record: VenvRecord | None, image: Image) -> Iterator[str
         yield f"the profile has bake = {str(venv.bake).lower()}, and the image the opposite"
     elif record.baked:
         yield from _wheel_faults(lock, record)
+        yield from _stale_projects(venv, lock, record, subject)
     else:
-        yield from _shipped_lock_faults(lock, record, image)
+        yield from _shipped_lock_faults(lock, record, subject.image)
 
 
 def _wheel_faults(lock: Lock, record: VenvRecord) -> Iterator[str]:
@@ -63,13 +67,23 @@ def _wheel_faults(lock: Lock, record: VenvRecord) -> Iterator[str]:
         pin = lock.pins.get(wheel.name)
         if pin is None:
             yield f"the image has {wheel.name} {wheel.version}, which the lock lacks"
+        elif lock.folder_of(wheel.name):
+            continue
         elif not same_version(pin.version, wheel.version):
             yield f"the image has {wheel.name} {wheel.version}, and the lock {pin.version}"
-        elif wheel.sha256 not in pin.hashes:
+        elif pin.hashes.isdisjoint([wheel.sha256, wheel.source]):
             expected = ", ".join(sorted(pin.hashes)[:2]) + (", ..." if len(pin.hashes) > 2 else "")
             yield f"{pin} has sha256 {wheel.sha256} in the image; the lock allows {expected}"
     for name in sorted(lock.pins.keys() - {wheel.name for wheel in record.wheels}):
         yield f"the lock has {lock.pins[name]}, which the image lacks"
+
+
+def _stale_projects(venv: Venv, lock: Lock, record: VenvRecord, subject: Subject) -> Iterator[str]:
+    for wheel in record.wheels:
+        if folder := lock.folder_of(wheel.name):
+            now = current_digest(venv, lock, wheel.name, subject.cache, subject.progress)
+            if now != (wheel.source or wheel.sha256):
+                yield f"the image's {wheel.name} is not what {folder} builds now"
 
 
 def _shipped_lock_faults(lock: Lock, record: VenvRecord, image: Image) -> Iterator[str]:

@@ -30,7 +30,7 @@ from podbake.images.image import Image, Layer
 from podbake.images.steps import described, step_record, title_of
 from podbake.images.writer import recorded_layer
 from podbake.resolver.fetch import wheels_of
-from podbake.resolver.freshness import dependents, requested, require_current
+from podbake.resolver.freshness import dependents, refuse_unshippable, requested, require_current
 from podbake.resolver.lock import Lock
 from podbake.resolver.profile import CopiedFile, Profile, Venv
 from podbake.resolver.torch import refuse_wrong_packages
@@ -44,11 +44,7 @@ _RESERVED_LAYERS = 10
 def _current_lock(venv: Venv) -> Lock:
     lock = require_current(venv)
     refuse_wrong_packages(venv, lock)
-    if lock.projects and not venv.bake:
-        raise InputError(
-            f"{venv.profile_path}: venv {venv.name} has bake = false and a local project",
-            "A pod cannot reach the project. Bake the venv, or publish the project to an index.",
-        )
+    refuse_unshippable(venv, lock)
     return lock
 
 

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from podbake.core.files import decode_text
-from podbake.core.manifest import ImageManifest, VenvRecord
+from podbake.core.manifest import ImageManifest, VenvRecord, WheelRecord
 from podbake.images.contents import read_files, read_manifest
 from podbake.images.image import Image
-from podbake.resolver.freshness import require_current
+from podbake.resolver.freshness import requested, require_current
 from podbake.resolver.lock import Lock, parse_lock
 from podbake.resolver.profile import Profile
-from podbake.resolver.requirements import requirements_of
 
 
 @dataclass(frozen=True)
@@ -23,6 +22,8 @@ class Held:
     size: int | None = None  # known once it is baked
 
     def is_same(self, other: "Held") -> bool:
+        if not (self.hashes and other.hashes):
+            return True  # A local project has no pin; the pins check compares its code.
         return self.version == other.version and not self.hashes.isdisjoint(other.hashes)
 
 
@@ -34,11 +35,16 @@ class Holdings:
     manifest: ImageManifest | None = None
 
 
-def _locked(lock: Lock, requested: frozenset[str] = frozenset()) -> dict[str, Held]:
+def _locked(lock: Lock, named: frozenset[str] = frozenset()) -> dict[str, Held]:
     return {
-        name: Held(name, pin.version, pin.hashes, pin.via, name in requested or not pin.via)
+        name: Held(name, pin.version, pin.hashes, pin.via, name in named or not pin.via)
         for name, pin in lock.pins.items()
     }
+
+
+def _hashes(wheel: WheelRecord) -> frozenset[str]:
+    """A lock knows a wheel that podbake built by its source."""
+    return frozenset(filter(None, (wheel.sha256, wheel.source)))
 
 
 def held_in(image: Image, venv: VenvRecord) -> dict[str, Held]:
@@ -47,7 +53,7 @@ def held_in(image: Image, venv: VenvRecord) -> dict[str, Held]:
         origin = f"{image.origin}: {venv.lock}"
         return _locked(parse_lock(decode_text(content, origin), origin))
     return {
-        w.name: Held(w.name, w.version, frozenset([w.sha256]), w.required_by, w.requested, w.size)
+        w.name: Held(w.name, w.version, _hashes(w), w.required_by, w.requested, w.size)
         for w in venv.wheels
     }
 
@@ -60,11 +66,10 @@ def of_image(name: str, image: Image) -> Holdings:
 
 def of_profile(name: str, profile: Profile, last_built: Image | None) -> Holdings:
     """The last build if it holds what the locks say now; otherwise the locks alone."""
+    locks = {key: require_current(venv) for key, venv in profile.venvs.items()}
     locked = {
-        key: _locked(
-            require_current(venv), frozenset(entry.name for entry in requirements_of(venv).wanted)
-        )
-        for key, venv in profile.venvs.items()
+        key: _locked(lock, frozenset(requested(profile.venvs[key], lock)))
+        for key, lock in locks.items()
     }
     if last_built:
         built = of_image(name, last_built)
