@@ -5,6 +5,7 @@ from pathlib import Path
 
 from podbake.core.cache import Cache
 from podbake.core.errors import InputError, PodbakeError
+from podbake.core.platform import AMD64, Architecture
 from podbake.images import daemon, registry
 from podbake.images.housekeeping import last_builds
 from podbake.images.image import Image
@@ -17,22 +18,22 @@ _IN_REGISTRY = "docker://"
 _CHOICES = "Give a profile, an OCI layout's folder, an image in Docker or a registry reference."
 
 
-def open_image(text: str, cache: Cache) -> Image:
+def open_image(text: str, cache: Cache, architecture: Architecture | None = None) -> Image:
     """A layout folder, a profile's last build, an image in Docker, or one in a registry.
 
     A name with a registry's host is read from that registry even where Docker holds a copy,
     which may be stale. skopeo's prefixes, `docker://` and `docker-daemon:`, settle any doubt.
     """
     if text.startswith(_IN_REGISTRY):
-        return registry.pull(text, cache)
+        return registry.pull(text, cache, architecture or AMD64)
     if text.startswith(_IN_DOCKER):
         name = text.removeprefix(_IN_DOCKER)
         registry.parse_reference(name)  # it becomes part of an address
         return _from_docker(name, cache)
     if text and (Path(text) / "oci-layout").is_file():
-        return read_layout(Path(text))
+        return read_layout(Path(text), architecture or AMD64)
     if is_profile(text):
-        if image := last_built(load_profile(text), cache):
+        if image := last_built(load_profile(text, architecture), cache):
             return image
         raise PodbakeError(f"{text} has not been built", f"Run `podbake build {text}`.")
     if not text or text.startswith((".", "/")) or text.endswith("/"):
@@ -47,7 +48,7 @@ def open_image(text: str, cache: Cache) -> Image:
                 f"{text} is no profile, no OCI layout and no image in Docker",
                 "Check the spelling. An image on Docker Hub needs its tag, as in debian:latest.",
             )
-    return registry.pull(text, cache)
+    return registry.pull(text, cache, architecture or AMD64)
 
 
 def _is_reference(text: str) -> bool:

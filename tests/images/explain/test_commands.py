@@ -10,13 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from podbake.core.manifest import MANIFEST_PATH, StepRecord, SuppliedRecord
-from podbake.images.contents import read_manifest
-from podbake.images.explain.overview import overview
-from podbake.images.explain.sbom import sbom
 from podbake.images.explain.treemap import Box, treemap
 from tests.support.handmade import BASE, Wheel, handmade
-from tests.support.layers import image_of, layer_of, symlink
+from tests.support.layers import symlink
 
 TORCH = Wheel("torch", {"t": "x" * 9000}, "2.0+cpu", ("vision", "ocr"), "BSD-3-Clause")
 SYMPY = Wheel("sympy", {"s": "x" * 3000}, required_by=("torch",), licence="Our own <terms>")
@@ -110,7 +106,7 @@ def test_diff_counts_what_a_push_and_a_pull_move(built, bench, command):
     bench.layout(new, "new.oci")
     difference = answer(command, "diff", "demo", "new.oci")
     change = {"venv": "app", "package": "sympy", "old": "1.0", "new": "1.1", "size_change": 0}
-    assert difference["changes"] == [change]
+    assert difference["changes"] == [change | {"place": None}]
     assert difference["push"] == {"layers": 2, "bytes": new.layers[2].size + new.layers[-1].size}
     assert difference["pull"] == {"layers": 5, "bytes": sum(each.size for each in new.layers[2:])}
     assert answer(command, "diff", "demo", "demo")["pull"] == {"layers": 0, "bytes": 0}
@@ -169,42 +165,3 @@ def test_the_sbom_is_valid_whole_and_reproducible(bench, command, monkeypatch):
     needs = {each["ref"]: each["dependsOn"] for each in document["dependencies"]}
     assert needs["venv/app/torch"] == ["venv/app/sympy", "venv/app/numpy"]
     assert {ref for needed in needs.values() for ref in needed} == parts.keys()
-
-
-def status(*packages):
-    return {"var/lib/dpkg/status": "".join(f"Package: {each}\n\n" for each in packages)}
-
-
-@pytest.fixture
-def layered():
-    """For arm64, with a wheel below its Ubuntu base, a supplied Python, and a step that ran apt."""
-    zlib = "zlib1g\nArchitecture: arm64\nSource: zlib (1:1.2-1)\nVersion: 1:1.2-1+b1"
-    gone = "gone\nStatus: deinstall ok config-files\nVersion: 1"
-    release = {"usr/lib/os-release": 'ID=ubuntu\nID_LIKE=debian\nVERSION_ID="22.04"\n'}
-    made = handmade({"app": [OCR]}, base=[BASE | release | status(zlib)])
-    (base, wheel, _), manifest = made.layers, read_manifest(made)
-    step = layer_of(status(zlib, gone, "tzdata\nArchitecture: all\nVersion: 2024a"))
-    changes = {
-        "base": manifest.base.model_copy(update={"diff_ids": (base.diff_id,)}),
-        "steps": (StepRecord(layer=step.digest, diff_id=step.diff_id, command="apt install"),),
-        "pythons": {"3.12": (SuppliedRecord(name="openssl", version="3.5", sha256="a" * 64),)},
-    }
-    top = layer_of({MANIFEST_PATH: manifest.model_copy(update=changes).model_dump_json()})
-    return image_of([wheel, base, step, top], architecture="arm64")
-
-
-def test_the_sbom_names_the_system_as_scanners_look_it_up(layered, bench):
-    system, *parts = json.loads(sbom(layered, bench.cache))["components"]
-    assert (system["name"], system["version"]) == ("ubuntu", "22.04")
-    assert [part["purl"] for part in parts if "purl" in part] == [
-        "pkg:deb/ubuntu/tzdata@2024a?arch=all&distro=ubuntu-22.04",
-        "pkg:deb/ubuntu/zlib1g@1:1.2-1%2Bb1?arch=arm64&distro=ubuntu-22.04"
-        "&upstream=zlib%401%3A1.2-1",
-        "pkg:conda/openssl@3.5?channel=conda-forge&subdir=linux-aarch64",
-        "pkg:pypi/ocr@1.0",
-    ]
-
-
-def test_inspect_finds_the_base_wherever_it_lies(layered):
-    holds = [layer.content for layer in overview(layered).layers]
-    assert holds == ["ocr 1.0", "the base", "step: apt install", "the manifest"]

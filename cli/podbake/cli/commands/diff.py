@@ -10,18 +10,20 @@ from podbake.cli.console import (
     JSON_VERSION,
     SOURCE_HELP,
     AsJson,
+    PlatformOption,
     TerminalProgress,
     new_app,
     print_json,
     print_table,
 )
 from podbake.core.errors import InputError
-from podbake.core.text import format_size
+from podbake.core.text import format_size, printable
 from podbake.images.explain.diff import Change, Difference
 from podbake.pipeline._explain import difference_of
 
 app = new_app()
 _HEADER = ("venv", "package", "old", "new", "size")
+_WIDEST = 100
 
 
 @app.command("diff")
@@ -33,11 +35,12 @@ def command(
     ] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="For a pull request.")] = False,
     as_json: AsJson = False,
+    platform: PlatformOption = None,
 ) -> None:
     """Show the pins that change from A to B, and the bytes that a push and a pull will move."""
     if markdown and as_json:
         raise InputError("--markdown and --json exclude each other", "Keep one of them.")
-    difference = difference_of(old, new, build, TerminalProgress())
+    difference = difference_of(old, new, build, TerminalProgress(), platform)
     rows = [_row(change) for change in difference.changes]
     if as_json:
         print_json({"format": JSON_VERSION, **asdict(difference)})
@@ -56,7 +59,14 @@ def command(
 def _row(change: Change) -> tuple[str, ...]:
     size = change.size_change
     growth = "" if size is None else f"{'+' if size > 0 else ''}{format_size(size)}"
-    return change.venv or "(base)", change.package, change.old or "-", change.new or "-", growth
+    old, new = (_brief(side or "-") for side in (change.old, change.new))
+    return change.venv or f"({change.place})", change.package, old, new, growth
+
+
+def _brief(text: str) -> str:
+    """A digest's start, and a step's command on one line."""
+    line = printable(" ".join(re.sub(r"(sha256:\w{12})\w{52}", r"\1", text).split()))
+    return line if len(line) <= _WIDEST else f"{line[: _WIDEST - 4]} ..."
 
 
 def _as_text(text: str) -> str:

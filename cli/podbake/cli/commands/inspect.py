@@ -10,6 +10,7 @@ import typer
 from podbake.cli.console import (
     JSON_VERSION,
     AsJson,
+    PlatformOption,
     Source,
     TerminalProgress,
     new_app,
@@ -33,9 +34,10 @@ def inspect(
         Path | None, typer.Option(metavar="FILE", help="Write one page with a size treemap.")
     ] = None,
     as_json: AsJson = False,
+    platform: PlatformOption = None,
 ) -> None:
     """Show an image's venvs, layers and largest packages."""
-    view = overview_of(source)
+    view = overview_of(source, platform)
     if html:
         write_atomic(html, page(view))
         TerminalProgress().note(f"Wrote {html}")
@@ -48,14 +50,19 @@ def inspect(
 def _print(view: Overview, top: int) -> None:
     print(f"{view.profile}  {view.digest}")
     print(
-        f"{format_size(view.unpacked_size)} unpacked, {format_size(view.stored_size)} as stored; "
-        f"base {view.base}, {format_size(view.base_size)}\n"
+        f"{format_size(view.stored_size)} as stored. Unpacked, the base and the venvs take "
+        f"{format_size(view.unpacked_size)}; base {view.base}, {format_size(view.base_size)}\n"
     )
     venvs = [
-        (venv.name, str(venv.packages), format_size(venv.size) if venv.baked else "not baked")
+        (
+            venv.name,
+            venv.python,
+            str(venv.packages),
+            format_size(venv.size) if venv.baked else "not baked",
+        )
         for venv in view.venvs
     ]
-    print_table(("venv", "packages", "size"), venvs, right=2)
+    print_table(("venv", "python", "packages", "size"), venvs, right=2)
     print()
     layers = [
         (str(number), layer.digest[7:19], shorten(layer.content, 60), format_size(layer.size))

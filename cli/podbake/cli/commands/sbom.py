@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from podbake.cli.console import Source, new_app, print_json
+from podbake.cli.console import PlatformOption, Source, new_app, print_json
 from podbake.core.files import write_atomic
 from podbake.pipeline._explain import sbom_of
 
@@ -22,9 +22,10 @@ def command(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print it even with --out. It is always JSON.")
     ] = False,
+    platform: PlatformOption = None,
 ) -> None:
     """Print an image's CycloneDX bill of materials."""
-    document = sbom_of(source)
+    document = sbom_of(source, platform)
     if out:
         write_atomic(out, document)
     if as_json or not out:

@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-from podbake.cli.console import JSON_VERSION, SOURCE_HELP, AsJson, new_app, print_json
+from podbake.cli.console import (
+    JSON_VERSION,
+    SOURCE_HELP,
+    AsJson,
+    PlatformOption,
+    new_app,
+    print_json,
+)
 from podbake.core.text import format_size
 from podbake.images.explain.why import Reason
 from podbake.pipeline._explain import reasons_for
@@ -23,9 +30,13 @@ def command(
         ),
     ] = None,
     as_json: AsJson = False,
+    system: Annotated[
+        bool, typer.Option("--system", help="It is Debian's package, or a supplied Python's.")
+    ] = False,
+    platform: PlatformOption = None,
 ) -> None:
     """Show the chains of requirements that brought a package in, and what it costs."""
-    reasons = reasons_for(package, sources or ())
+    reasons = reasons_for(package, sources or (), system, platform)
     if as_json:
         print_json({"format": JSON_VERSION, "reasons": [asdict(reason) for reason in reasons]})
     else:
@@ -33,12 +44,13 @@ def command(
 
 
 def _describe(reason: Reason) -> str:
-    lines = [f"{reason.package} {reason.version} in {reason.source}, venv {reason.venv}"]
+    place = f"venv {reason.venv}" if reason.venv else f"with {reason.layer}"
+    lines = [f"{reason.package} {reason.version} in {reason.source}, {place}"]
     lines += ["the profile asks for it"] if reason.requested else []
     lines += [" -> ".join(chain) for chain in reason.chains]
-    if reason.size is None:
+    if reason.size is None and reason.venv:
         lines.append("size: unknown, as no current build holds it")
-    else:
+    elif reason.size is not None:
         shared = f", stored once with {', '.join(reason.shared_with)}" * bool(reason.shared_with)
         lines.append(f"size: {format_size(reason.size)}{shared}")
     if reason.brings:

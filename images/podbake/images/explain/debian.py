@@ -5,14 +5,20 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from podbake.core.cache import Cache, key_of
-from podbake.images.contents import CHUNK, MAX_DOCUMENT_BYTES, read_layer
-from podbake.images.image import Layer
+from podbake.core.manifest import ImageManifest
+from podbake.images.contents import CHUNK, MAX_DOCUMENT_BYTES, base_layers, read_layer
+from podbake.images.image import Image, Layer
 
-_FORMAT = 3
+_FORMAT = 4
 _OS_RELEASE = ("/etc/os-release", "/usr/lib/os-release")
 _SYSTEM = "/"  # beside the packages' names, as are the paths of dpkg's status files
 _STATUS = re.compile(r"/var/lib/dpkg/status(?:\.d/[^/]+)?")  # distroless images have the folder
-_STATUS_FIELD = re.compile(r"^(Package|Status|Version|Architecture|Source): *(.*)", re.MULTILINE)
+_STATUS_FIELD = re.compile(
+    r"^(Package|Status|Version|Architecture|Source|Installed-Size|(?:Pre-)?Depends|Provides)"
+    r": *(.*)",
+    re.MULTILINE,
+)
+_RELATED = re.compile(r"(?:^|[,|]) *([\w.+-]+)")
 _DOCS = re.compile(r"/usr/share/doc/([^/]+)(/copyright)?")
 _DECLARED = re.compile(r"^License: *(\S.*?)\s*$", re.MULTILINE)
 # A copyright file in free form usually points at the full text.
@@ -25,6 +31,15 @@ class DebianPackage(NamedTuple):
     # Security advisories name the source package and its version.
     source: str
     source_version: str
+    size: int = 0
+    needs: tuple[str, ...] = ()  # with every alternative
+    provides: tuple[str, ...] = ()
+
+
+def system_layers(image: Image, manifest: ImageManifest) -> list[Layer]:
+    """Those in which dpkg may have run, from the bottom."""
+    base, steps = base_layers(image, manifest), {step.diff_id for step in manifest.steps}
+    return [layer for layer in image.layers if layer in base or layer.diff_id in steps]
 
 
 def _declared(base: Sequence[Layer], cache: Cache) -> dict[str, list[str] | str]:
@@ -51,8 +66,16 @@ def installed_packages(layers: Sequence[Layer], cache: Cache) -> dict[str, Debia
         if "Package" in fields and fields.get("Status", " installed").endswith(" installed"):
             version = fields.get("Version", "")
             source, _, differing = fields.get("Source", fields["Package"]).partition(" ")
+            kibibytes = fields.get("Installed-Size", "")
+            needs = f"{fields.get('Pre-Depends', '')},{fields.get('Depends', '')}"
             packages[fields["Package"]] = DebianPackage(
-                version, fields.get("Architecture", ""), source, differing.strip("()") or version
+                version,
+                fields.get("Architecture", ""),
+                source,
+                differing.strip("()") or version,
+                int(kibibytes) * 1024 if kibibytes.isdecimal() else 0,
+                tuple(_RELATED.findall(needs)),
+                tuple(_RELATED.findall(fields.get("Provides", ""))),
             )
     return packages
 

@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from podbake.images.explain.holdings import Held, Holdings
+from podbake.images.explain.system import system_changes
 from podbake.images.image import Image
 
 
 @dataclass(frozen=True)
 class Change:
-    venv: str | None  # None for Debian's packages
+    venv: str | None  # None outside the venvs
     package: str
     old: str | None
     new: str | None
     size_change: int | None = None
+    place: str | None = None  # outside the venvs: "base", "Python 3.12" or "steps"
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,11 @@ class Difference:
 
 
 def diff(old: Holdings, new: Holdings) -> Difference:
-    changes = [*_wheel_changes(old, new), *_debian_changes(old, new)]
+    changes = list(_wheel_changes(old, new))
+    changes += [
+        Change(None, name, before, after, place=place)
+        for place, name, before, after in system_changes(old.system, new.system)
+    ]
     if not (old.image and new.image):
         return Difference(old.name, new.name, changes)
     return Difference(old.name, new.name, changes, *_transfers(old.image, new.image))
@@ -73,11 +79,3 @@ def _label(held: Held | None, other: Held | None) -> str | None:
     if held and other and held.version == other.version:
         return f"{held.version} (sha256:{min(held.hashes)[:12]})"
     return held.version if held else None
-
-
-def _debian_changes(old: Holdings, new: Holdings) -> Iterator[Change]:
-    if old.manifest and new.manifest:
-        before, after = old.manifest.base.packages, new.manifest.base.packages
-        for name in sorted({*before, *after}):
-            if before.get(name) != after.get(name):
-                yield Change(None, name, before.get(name), after.get(name))

@@ -11,6 +11,8 @@ from podbake.images.explain.chains import chain_to
 from podbake.images.explain.holdings import held_in
 from podbake.images.image import CONTENT_ANNOTATION, Image
 
+DEBIAN_NOTE = "Debian: "  # and then the packages that the profile asks for
+
 
 @dataclass(frozen=True)
 class VenvSummary:
@@ -18,6 +20,7 @@ class VenvSummary:
     baked: bool
     packages: int
     size: int
+    python: str = ""
 
 
 @dataclass(frozen=True)
@@ -45,24 +48,28 @@ class Overview:
     base: str
     base_size: int
     stored_size: int
-    unpacked_size: int  # the base, and each stored copy of a package
+    unpacked_size: int  # the base, and each stored copy of a package; not files and later steps
     venvs: list[VenvSummary]
     layers: list[LayerSummary]
     packages: list[PackageSummary]  # the largest first
 
 
-def _contents(image: Image, manifest: ImageManifest) -> Iterator[str]:
-    """What each layer holds. An image read back from Docker has other digests, and no notes."""
+def layer_contents(image: Image, manifest: ImageManifest) -> Iterator[str]:
+    """What each layer holds. Docker hands layers back under other digests, and with no notes."""
     sizes: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
     for venv in manifest.venvs.values():
         for wheel in venv.wheels:
             sizes[wheel.layer][wheel.name, wheel.version] = wheel.size
     base = base_layers(image, manifest)
     steps = {step.diff_id: step.command for step in manifest.steps}
+    as_built = dict(enumerate(manifest.layers))
+    history = dict(enumerate(image.config.get("history") or ()))
     for number, layer in enumerate(image.layers):
-        wheels = [wheel for wheel, _ in sizes[layer.digest].most_common()]
+        wheels = [wheel for wheel, _ in sizes[as_built.get(number, layer.digest)].most_common()]
+        told = str(history.get(number, {}).get("created_by", "")).removeprefix("podbake: ")
+        note = told or str(layer.annotations.get(CONTENT_ANNOTATION, ""))
         if layer in base:
-            yield "the base"
+            yield note if note.startswith((DEBIAN_NOTE, "Python ")) else "the base"
         elif layer.diff_id in steps:
             yield f"step: {shorten(steps[layer.diff_id], 60, placeholder=' ...')}"
         elif number == len(image.layers) - 1:
@@ -70,7 +77,7 @@ def _contents(image: Image, manifest: ImageManifest) -> Iterator[str]:
         elif wheels:
             yield " ".join(wheels[0]) if len(wheels) == 1 else ", ".join(n for n, _ in wheels)
         else:
-            yield str(layer.annotations.get(CONTENT_ANNOTATION, ""))
+            yield "the venvs' own files" if note == "venvs" else note
 
 
 def overview(image: Image) -> Overview:
@@ -97,12 +104,18 @@ def overview(image: Image) -> Overview:
         stored_size=image.size,
         unpacked_size=manifest.base.size + sum(package.size for package in packages),
         venvs=[
-            VenvSummary(name, venv.baked, len(held_in(image, venv)), venv.size)
+            VenvSummary(
+                name,
+                venv.baked,
+                len(held_in(image, venv)),
+                venv.size,
+                venv.python or manifest.base.python,
+            )
             for name, venv in manifest.venvs.items()
         ],
         layers=[
             LayerSummary(layer.digest, layer.size, content)
-            for layer, content in zip(image.layers, _contents(image, manifest), strict=True)
+            for layer, content in zip(image.layers, layer_contents(image, manifest), strict=True)
         ],
         packages=packages,
     )

@@ -14,12 +14,13 @@ from packaging.licenses import InvalidLicenseExpression, canonicalize_license_ex
 from podbake.core.cache import Cache
 from podbake.core.manifest import ImageManifest, SuppliedRecord, VenvRecord, WheelRecord
 from podbake.core.platform import Architecture
-from podbake.images.contents import base_layers, read_manifest
+from podbake.images.contents import read_manifest
 from podbake.images.explain.debian import (
     DebianPackage,
     debian_licences,
     installed_packages,
     os_release,
+    system_layers,
 )
 from podbake.images.image import Image
 
@@ -92,9 +93,7 @@ def _purl(path: str, version: str, **qualifiers: str) -> str:
 
 def _system(image: Image, manifest: ImageManifest, cache: Cache) -> list[Component]:
     """The distribution, named as scanners look it up, and then its packages."""
-    base, steps = manifest.base, {step.diff_id for step in manifest.steps}
-    layers = base_layers(image, manifest)
-    layers += [layer for layer in image.layers if layer.diff_id in steps]  # they may run apt
+    base, layers = manifest.base, system_layers(image, manifest)
     release = os_release(layers, cache)
     vendor = release.get("ID", "debian")
     # Debian's testing and unstable have no number.
