@@ -1,5 +1,6 @@
 """`podbake fleet` as a user runs it, over real `lite` containers."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -11,9 +12,13 @@ import httpx
 import psutil
 import pytest
 
+from podbake.fleet.providers.base import Launch
+from podbake.fleet.providers.docker import DockerProvider
+from podbake.fleet.state import Phase, Pod
 from podbake.fleet.status import report
 from podbake.fleet.store import Store
 from tests.support import EXPECTED, free_port, podbake
+from tests.support.docker import docker_engine
 from tests.support.fleet_pods import pdf_of
 
 pytestmark = pytest.mark.image
@@ -137,6 +142,37 @@ def test_a_boot_that_fails_says_why_and_a_signal_leaves_the_fleet_declared(opera
     controller.terminate()
     assert controller.wait(120) == 0
     assert "no controller is running" in operator.run("status").stdout
+    assert (operator.run("down").returncode, operator.containers()) == (0, set())
+
+
+def test_a_container_that_was_never_started_is_started_and_no_other_engine_will_do(
+    operator, loaded_image, monkeypatch
+):
+    options = ["--image", loaded_image("lite"), "--network", "host", "--min-pods", "0"]
+    controller = operator.up(*options)
+    controller.terminate()
+    controller.wait(120)
+    # What a controller leaves when it is killed between Docker's create and start.
+    monkeypatch.setenv("DOCKER_HOST", operator.env["DOCKER_HOST"])
+    with closing(Store(operator.state)) as store:
+        declared = store.declared()
+        provider = DockerProvider(declared.spec)
+        provider._api.start = lambda container: None
+        launch = Launch(f"{declared.prefix}a", declared.image, store.manifest(), declared.pod_env())
+        left = asyncio.run(provider.create(launch))
+        asyncio.run(provider.close())
+        store.put([Pod(left.name, Phase.CREATING, "killed", time.time(), time.time())])
+    assert operator.docker.containers.get(left.id).status == "created"
+
+    controller = operator.up("--min-pods", "1")
+    warm = operator.until(lambda status: status["ready"] == 1)
+    assert (ids(warm), warm["lost_pods"]) == ({left.id}, [])
+
+    with docker_engine() as other:
+        refused = podbake("fleet", "down", env=operator.env | {"DOCKER_HOST": other.host})
+    assert refused.returncode == 2
+    assert operator.env["DOCKER_HOST"] in refused.stderr
+    assert ids(operator.until(lambda status: status["ready"] == 1)) == operator.containers()
     assert (operator.run("down").returncode, operator.containers()) == (0, set())
 
 

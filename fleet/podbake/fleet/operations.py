@@ -48,6 +48,7 @@ def up(
     name: str, options: Mapping[str, Any], listen_on: Mapping[str, Any], progress: Progress = SILENT
 ) -> None:
     """Run a controller and a gateway until a signal or `down`. A signal leaves the pods rented."""
+    from podbake.fleet.place import place_of, refuse_another_place
     from podbake.runtime.api.listening import listen, tls_context
     from podbake.runtime.settings import SettingsStore
 
@@ -64,7 +65,10 @@ def up(
     provider = open_provider(spec)
     image, manifest = provider.resolve(progress)
     with closing(Store(state_path(name))) as store:
+        if store.is_declared() and store.declared().spec.provider == spec.provider:
+            asyncio.run(refuse_another_place(store, open_provider(spec)))
         declare(store, name, spec, image, manifest, time.time())
+        store.set_fact("place", place_of(provider))
         if standing and store.fleet().pods and (spec.env, spec.gpu) != (standing.env, standing.gpu):
             progress.note("Pods that are already running keep the options that they started with.")
         asyncio.run(run(store, provider, settings_store, progress))
@@ -125,8 +129,12 @@ def _stop_on_signal() -> asyncio.Event:
 
 def down(name: str, progress: Progress = SILENT) -> None:
     """Returns only once a listing has shown that nothing is rented."""
+    from podbake.fleet.place import refuse_another_place
+
     with closing(_existing(name)) as store:
-        asyncio.run(take_down(store, open_provider(store.declared().spec), progress))
+        spec = store.declared().spec
+        asyncio.run(refuse_another_place(store, open_provider(spec)))
+        asyncio.run(take_down(store, open_provider(spec), progress))
 
 
 async def take_down(

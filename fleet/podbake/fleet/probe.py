@@ -53,6 +53,15 @@ def _differences(
                 yield f"{venv}/{package} {have.split()[0]} is another wheel"
 
 
+async def knows_token(pod: Pod, token: str) -> bool:
+    """Whether one of this fleet's pods is running at that pod's address."""
+    async with pod_http() as http:
+        try:
+            return await PodClient(pod.url, token, http=http).manifest() is not None
+        except (PodbakeError, httpx.HTTPError):
+            return False
+
+
 @dataclass(frozen=True)
 class HttpProbe:
     store: Store

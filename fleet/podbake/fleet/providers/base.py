@@ -46,6 +46,8 @@ class Refused(ProviderError):
 
 
 class Provider(Protocol):
+    """It may also have a `place`: words that tell its engine or account from any other."""
+
     poll_seconds: float  # between listings
     settle_seconds: float  # from a create's end until a listing surely shows the pod
     cuts_long_requests: bool  # a proxy before the pods does, so pages are submitted and polled

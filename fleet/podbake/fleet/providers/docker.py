@@ -2,11 +2,11 @@
 
 import asyncio
 import io
+import os
 import random
 import socket
 import tarfile
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -57,13 +57,18 @@ class DockerProvider:
         # The SDK blocks, so every call has a thread; one boot never waits for another.
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="docker")
         self._choosing = threading.Lock()
+        self._creating: set[str] = set()
         try:
             client = docker.from_env(timeout=int(CALL_SECONDS), max_pool_size=_THREADS)
+            engine_id = client.info()["ID"]
         except (DockerException, OSError) as error:
             raise ProviderError(
                 "no Docker engine answers", "Start Docker, or set DOCKER_HOST to one that runs."
             ) from error
         self._api: Any = client.api  # its stubs are partial
+        # Before Docker 23, the engines of one host share an id.
+        address = os.environ.get("DOCKER_HOST") or "the default socket"
+        self.place = f"the Docker engine at {address} (id {engine_id})"
 
     def resolve(self, progress: Progress) -> tuple[str, ImageManifest]:
         name, network = self._spec.image, self._spec.network or "bridge"
@@ -115,7 +120,11 @@ class DockerProvider:
         return await self._call(lambda: self._pods(prefix))
 
     async def create(self, launch: Launch) -> Rented:
-        return await self._call(lambda: self._create(launch))
+        self._creating.add(launch.name)
+        try:
+            return await self._call(lambda: self._create(launch))
+        finally:
+            self._creating.discard(launch.name)
 
     async def terminate(self, pod_id: str) -> None:
         await self._call(lambda: self._remove(pod_id))
@@ -135,15 +144,19 @@ class DockerProvider:
 
     def _pods(self, prefix: str) -> list[Rented]:
         return [
-            Rented(one["Id"], name, _url(one["Labels"][_PORT_LABEL]), ended=self._ended(one))
+            Rented(one["Id"], name, _url(one["Labels"][_PORT_LABEL]), ended=self._ended(one, name))
             for one in self._containers()
             for name in (each.removeprefix("/") for each in one["Names"] or ())
             if name.startswith(prefix)
         ]
 
-    def _ended(self, container: dict[str, Any]) -> str:
-        if container["State"] == "created" and time.time() - container["Created"] > CALL_SECONDS:
-            return "it was never started"
+    def _ended(self, container: dict[str, Any], name: str) -> str:
+        # Its controller died between the two calls; or is a sibling, whom this does no harm.
+        if container["State"] == "created" and name not in self._creating:
+            try:
+                self._api.start(container["Id"])
+            except APIError as error:
+                return f"it could not be started: {error.explanation}"
         if container["State"] not in ("exited", "dead"):
             return ""
         why = str(container["Status"]).partition(")")[0].replace("Exited (", "exit status ")

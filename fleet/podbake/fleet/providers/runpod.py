@@ -1,6 +1,7 @@
 """Pods rented from RunPod, through its REST API v2."""
 
 import asyncio
+import hashlib
 import os
 import re
 import time
@@ -47,6 +48,9 @@ class RunPodProvider:
         key = os.environ.get("RUNPOD_API_KEY", "").strip()
         if not re.fullmatch(r"[!-~]+", key):
             raise InputError("RunPod needs an API key", _KEY_HINT)
+        # The API names no account. A new key is known for the same one by the pods that it lists.
+        fingerprint = hashlib.sha256(key.encode()).hexdigest()[:12]
+        self.place = f"the RunPod account of the key whose SHA-256 begins {fingerprint}"
         self._http = httpx.AsyncClient(
             base_url=api_url,
             headers={"Authorization": f"Bearer {key}"},
