@@ -106,14 +106,14 @@ def main():
     together, singly = boot_times_to_fill(8), boot_times_to_fill(1)
     passes, rented = run(adoption)
     rows = [
-        ("Floor of 8, 8 boots at once", f"{together:.3f} boot times", "1.2"),
-        ("Floor of 8, one at a time", f"{singly:.2f} boot times ({singly / together:.1f}x)", ""),
-        ("11 orphans", f"{passes} pass, {rented} rented", "1 pass"),
+        ("Floor of 8, 8 boots at once", f"{together:.3f} boot times"),
+        ("Floor of 8, one at a time", f"{singly:.2f} boot times ({singly / together:.1f}x)"),
+        ("11 orphans", f"{passes} pass, {rented} rented"),
     ]
-    for pods, target in ((100, ""), (1000, "50 ms")):
+    for pods in (100, 1000):
         median, worst = pass_milliseconds(pods)
-        rows.append((f"Pass over {pods} pods", f"{median:.1f} ms, worst {worst:.1f} ms", target))
-    print_table(("", "Measured", "Target"), rows)
+        rows.append((f"Pass over {pods} pods", f"{median:.1f} ms, worst {worst:.1f} ms"))
+    print_table(("", "Measured"), rows)
     if arguments.no_bytes:
         return
 
