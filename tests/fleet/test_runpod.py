@@ -157,11 +157,32 @@ def test_terminating_twice_is_fine_but_a_conflict_is_not(server):
         ({"option": {"disk": "50GB"}}, "whole number"),
         ({"option": {"cloud": "cheap"}}, "secure or community"),
         ({"volume": ["/srv:/cache"]}, "ID:/PATH"),
+        ({"volume": ["v1:/cache", "v2:/data"]}, "one network volume"),
     ],
 )
 def test_bad_options_are_refused_before_any_request(server, options, message):
     with pytest.raises(InputError, match=message):
         provider_of(server, **options)
+
+
+def test_a_listing_is_followed_to_its_last_page(server):
+    server.page_size = 2
+    for name in ("ours-1", "other-1", "other-2", "other-3", "ours-2"):
+        server.add(name)
+    assert [pod.name for pod in call(server, "pods", "ours-")] == ["ours-1", "ours-2"]
+    assert len(server.requests) == 3
+
+
+def page_before(cursor):
+    return 200, {"pods": [], "pagination": {"hasNextPage": True, "nextCursor": cursor}}
+
+
+@pytest.mark.parametrize("second", [(503, "Try later"), page_before(None), page_before("a")])
+def test_part_of_a_listing_is_never_taken_for_the_whole(server, second):
+    server.faults["GET"] = [page_before("a"), second]
+    with pytest.raises(ProviderError):
+        call(server, "pods", "ours-")
+    assert len(server.requests) == 2
 
 
 def test_the_key_is_required(server, monkeypatch):

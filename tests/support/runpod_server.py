@@ -3,12 +3,14 @@
 Its pods are paths of the same server, which answer /readyz and /v1/manifest.
 """
 
+import base64
 import itertools
 import json
 import threading
 import time
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs
 
 KEY = "test-key"
 _FIELDS = {"name", "image", "templateId", "gpu", "cloud", "disk", "ports", "env", "args"}
@@ -55,6 +57,7 @@ class RunPodServer(ThreadingHTTPServer):
         self.faults = {"GET": [], "POST": [], "DELETE": []}
         self.other_images = {}  # manifests, by pod
         self.limited_until, self.over_limit = 0, 0
+        self.page_size = 1000
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -93,14 +96,23 @@ class RunPodServer(ThreadingHTTPServer):
     def _api(self, method, path, body):
         if (method, path) == ("POST", "/v2/pods"):
             return self._create(body)
+        if method == "GET" and path.startswith("/v2/pods?"):
+            [cursor] = parse_qs(path.partition("?")[2])["cursor"]
+            return self._page(int(base64.b64decode(cursor)))
         if (method, path) == ("GET", "/v2/pods"):
             for pod in self.pods.values():
                 steps = {"PROVISIONING": "STARTING", "STARTING": "RUNNING"}
                 pod["status"] = steps.get(pod["status"], pod["status"])
-            return 200, {"pods": json.loads(json.dumps(list(self.pods.values())))}
+            return self._page(0)
         if method == "DELETE" and self.pods.pop(path.removeprefix("/v2/pods/"), None):
             return 204, None
         return 404, "No such pod"
+
+    def _page(self, start):
+        pods, end = json.loads(json.dumps(list(self.pods.values()))), start + self.page_size
+        cursor = base64.b64encode(b"%d" % end).decode() if end < len(pods) else None
+        paging = {"hasNextPage": bool(cursor), "nextCursor": cursor}
+        return 200, {"pods": pods[start:end], "pagination": paging}
 
     def _create(self, body):
         gpu = body.get("gpu", {})

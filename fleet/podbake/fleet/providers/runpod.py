@@ -65,15 +65,27 @@ class RunPodProvider:
             return f"{reference.name}@{image.digest}", read_manifest(image)
 
     async def pods(self, prefix: str) -> list[Rented]:
-        reply = await self._request("GET", "/v2/pods")
-        if reply.status_code != 200:
-            raise _failure(reply)
-        try:
-            ours = [pod for pod in reply.json()["pods"] if (pod["name"] or "").startswith(prefix)]
-            return [self._rented(pod) for pod in ours]
-        except (ValueError, KeyError, TypeError, AttributeError):
-            # The reply holds every pod's environment, so none of it goes into a message.
-            raise ProviderError("RunPod's list of pods cannot be understood") from None
+        """From every page, or an error: a pod that is left out would be taken for gone."""
+        ours: dict[str, Rented] = {}
+        cursors: list[str] = []
+        while True:
+            query = {"cursor": cursors[-1]} if cursors else None
+            reply = await self._request("GET", "/v2/pods", params=query)
+            if reply.status_code != 200:
+                raise _failure(reply)
+            try:
+                page = reply.json()
+                listed = (pod for pod in page["pods"] if (pod["name"] or "").startswith(prefix))
+                ours |= {pod["id"]: self._rented(pod) for pod in listed}
+                paging = page.get("pagination") or {}
+                if not paging.get("hasNextPage"):
+                    return list(ours.values())
+                if not paging["nextCursor"] or paging["nextCursor"] in cursors:
+                    raise ValueError("the pages do not end")
+                cursors.append(paging["nextCursor"])
+            except (ValueError, KeyError, TypeError, AttributeError):
+                # The reply holds every pod's environment, so none of it goes into a message.
+                raise ProviderError("RunPod's list of pods cannot be understood") from None
 
     async def create(self, launch: Launch) -> Rented:
         body = {
@@ -186,6 +198,8 @@ def _placement(spec: FleetSpec) -> dict[str, Any]:
         placement["registry"] = registry
     if centers := options.get("data-centers"):
         placement["dataCenterIds"] = [center.strip() for center in centers.split(",")]
+    if len(spec.volume) > 1:
+        raise InputError("RunPod mounts one network volume on a pod", "Give --volume once.")
     if spec.volume:
         placement["mounts"] = {"network": [_mount(volume) for volume in spec.volume]}
     return placement
