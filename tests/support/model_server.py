@@ -1,4 +1,4 @@
-"""A stand-in for vLLM that serves Surya 2, DeepSeek-OCR or a text model.
+"""A stand-in for vLLM that serves Surya 2, DeepSeek-OCR, Granite-Docling or a text model.
 
 It follows their wire contracts and really reads the image that it is sent, with tesseract. A token
 is one character, and its id the code point. Use it in a test's process, as `ModelServer`, or as a
@@ -23,6 +23,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 SURYA = "datalab-to/surya-ocr-2"
 DEEPSEEK = "deepseek-ai/DeepSeek-OCR-2"
+GRANITE = "ibm-granite/granite-docling-258M"
 COMMAND = (sys.executable, os.path.abspath(__file__))  # for the setting vllm.command
 LOGPROB = -0.05
 PROMPTS = {
@@ -33,6 +34,7 @@ PROMPTS = {
     "OCR this block image to HTML.": "block",
     "<|grounding|>Convert the document to markdown. ": "grounded",
     "Extract the text from the document page in reading order.": "plain",
+    "Convert this page to docling.": "doctags",
 }
 MODES = {
     "ok": "reads the page",
@@ -40,7 +42,7 @@ MODES = {
     "loop-greedy": "loops on a whole page at temperature 0",
     "loop": "loops on a whole page, but not on blocks or DeepSeek's repair prompt",
     "loop-always": "loops on every prompt",
-    "accents": "gives U+FFFD for accented letters, with the right token ids",
+    "accents": "decodes accented letters as bytes, with the right token ids",
     "no-logprobs": "gives no logprobs",
     "prose": "describes a whole page in place of marking it up",
     "prose-always": "does so for every prompt",
@@ -53,6 +55,15 @@ MODES = {
     "engine-dead": "fails a request, and /health from then on, as vLLM does when its engine dies",
 }
 _CORES = threading.Semaphore(2)
+
+
+def as_bytes(text):
+    """As a byte-level decoder reads it. The bytes that do not print stand at U+0100 and on."""
+    unprinted = [*range(33), *range(127, 161), 173]
+    byte_of = {chr(byte): byte for byte in range(256) if byte not in unprinted}
+    byte_of |= {chr(256 + place): byte for place, byte in enumerate(unprinted)}
+    pieces = (bytes([byte_of[each]]) if each in byte_of else each.encode() for each in text)
+    return b"".join(pieces).decode(errors="replace")
 
 
 def write_tokenizer(path):
@@ -97,6 +108,11 @@ def mark_up(task, lines):
         return "\n".join(text for text, _ in lines)
     if task == "grounded":
         return "\n\n".join(f"<|ref|>text<|/ref|><|det|>[{box}]<|/det|>\n{t}" for t, box in lines)
+    if task == "doctags":
+        places = ("".join(f"<loc_{edge // 2}>" for edge in box) for _, box in lines)
+        return "<doctag>" + "\n".join(
+            f"<text>{place}{text}</text>" for (text, _), place in zip(lines, places, strict=True)
+        )
     boxes = [" ".join(map(str, box)) for _, box in lines]
     if task == "layout":
         return json.dumps([{"label": "Text", "bbox": box, "count": 100} for box in boxes])
@@ -186,7 +202,7 @@ class ModelServer(ThreadingHTTPServer):
         last = body["messages"][-1]
         resuming = body.get("continue_final_message") and body.get("add_generation_prompt") is False
         written = last["content"].rstrip() if resuming else ""
-        prompt_tokens = len(written) + sum(len(_text(m)) // 4 for m in body["messages"][:1])
+        prompt_tokens = len(written) + sum(len(text_of(m)) // 4 for m in body["messages"][:1])
         room = self.context - prompt_tokens
         cap = body.get("max_tokens") or room
         if not 0 < cap <= room:
@@ -202,12 +218,12 @@ class ModelServer(ThreadingHTTPServer):
         if self.mode == "empty":
             return ""
         if task == "chat":
-            return f"You said: {_text(body['messages'][0])}"
-        whole_page = task in ("page", "grounded")
+            return f"You said: {text_of(body['messages'][0])}"
+        whole_page = task in ("page", "grounded", "doctags")
         if self.mode == "prose-always" or (self.mode == "prose" and whole_page):
             return "The picture shows a document."
         if not (self.read_once and self._first_lines):
-            lines = self._first_lines = read_lines(_image(body))
+            lines = self._first_lines = read_lines(image_of(body))
         else:
             lines = self._first_lines
         if (
@@ -215,14 +231,13 @@ class ModelServer(ThreadingHTTPServer):
             or (self.mode == "loop" and whole_page)
             or (self.mode == "loop-greedy" and whole_page and not body.get("temperature"))
         ):
-            start = mark_up(task, lines[:2]).removesuffix("</p></div>").removesuffix("]")
+            start = mark_up(task, lines[:2])
+            start = start.removesuffix("</p></div>").removesuffix("</text>").removesuffix("]")
             return start + " ai sensi di legge" * 2000
         return mark_up(task, lines)
 
     def _completion(self, body, text, cut, prompt_tokens):
-        shown = text
-        if self.mode == "accents":
-            shown = "".join("\ufffd" if "\xc0" <= letter <= "\xff" else letter for letter in text)
+        shown = as_bytes(text) if self.mode == "accents" else text
         choice = {
             "index": 0,
             "message": {"role": "assistant", "content": shown},
@@ -249,15 +264,15 @@ def _parts(message):
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-def _text(message):
+def text_of(message):
     return "".join(part["text"] for part in _parts(message) if part["type"] == "text")
 
 
 def _task(body):
-    return PROMPTS.get(_text(body["messages"][0]), "chat")
+    return PROMPTS.get(text_of(body["messages"][0]), "chat")
 
 
-def _image(body):
+def image_of(body):
     part = _parts(body["messages"][0])[0]
     url = part.get("image_url", {}).get("url", "")
     if not url.startswith("data:image/png;base64,"):

@@ -1,6 +1,7 @@
-"""An older version of an engine, in a venv that takes its large packages from the current one's."""
+"""Packages that only a test needs, such as an older version of an engine, kept apart from ours."""
 
 import fcntl
+import os
 import shutil
 import subprocess
 import sys
@@ -17,9 +18,20 @@ def install(python, packages, *options):
     run_uv([*command, *index_options(sources), *packages], sources)
 
 
+def run_with(folder, requirements, code, stdin=""):
+    """Run `code` with only those packages and their dependencies, installed in `folder`."""
+    sources, target = user_sources(), folder / "packages"
+    command = ["pip", "install", "--python", sys.executable, "--target", target]
+    run_uv([*command, *index_options(sources), *requirements], sources)
+    options = {"env": os.environ | {"PYTHONPATH": str(target)}, "cwd": folder, "input": stdin}
+    python = [sys.executable, "-S", "-c", code]
+    return subprocess.run(python, capture_output=True, encoding="utf-8", **options)
+
+
 def overlay(name, under, packages, finish=lambda folder, site_packages: None):
     """A folder, kept between runs, whose venv/ holds `packages` in front of those of `under`."""
     folder = KEPT / name
+    KEPT.mkdir(parents=True, exist_ok=True)
     with open(KEPT / f"{name}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         whole, venv = folder / "whole", folder / "venv"

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import pytest
@@ -6,7 +7,7 @@ from podbake.core.errors import InputError
 from podbake.runtime.serving.specs import command_line, offered_specs, spec_for
 from podbake.runtime.settings import Settings, load_settings
 from tests.support.cards import CARD
-from tests.support.model_server import DEEPSEEK, SURYA
+from tests.support.model_server import DEEPSEEK, GRANITE, SURYA
 
 
 def command(settings, model, card=CARD):
@@ -28,9 +29,32 @@ def test_each_model_gets_its_own_flags():
         *("vllm", "serve", "org/text", "--gpu-memory-utilization", "0.85"),
         *("--served-model-name", "org/text", "--host", "127.0.0.1", "--port", "81"),
     ]
-    assert (
-        last(command(Settings(), SURYA, replace(CARD, capability=(7, 5))), "--dtype") == "float16"
-    )
+
+
+def on(capability, model=SURYA, **settings):
+    return command(Settings(**settings), model, replace(CARD, capability=capability))
+
+
+def test_a_card_without_bfloat16_gets_a_type_that_the_model_works_in():
+    assert last(on((7, 5)), "--dtype") == "float16"
+    assert last(on((7, 5), GRANITE), "--dtype") == "float32"
+    assert "--dtype" not in on((8, 0), GRANITE)
+
+
+@pytest.mark.parametrize("capability", [(8, 6), (9, 0), (10, 0), (10, 3), (12, 0)])
+def test_flashinfer_is_avoided_wherever_vllm_would_pick_it(capability):
+    words, major = on(capability), capability[0]
+    draft = json.loads(last(words, "--speculative-config"))
+    assert ("--gdn-prefill-backend" in words) == (major in (9, 10))
+    assert ("--attention-backend" in words) == ("attention_backend" in draft) == (major == 10)
+    if major == 10:
+        assert last(words, "--attention-backend") == draft["attention_backend"] == "TRITON_ATTN"
+        assert draft["method"] == "mtp"
+
+
+def test_a_backend_that_the_user_chose_is_the_only_one_named():
+    words = on((10, 0), surya={"server_args": "--attention-config.backend FLASH_ATTN"})
+    assert "TRITON_ATTN" not in " ".join(words)
 
 
 def test_arguments_tune_a_server_but_leave_it_on_loopback():

@@ -1,14 +1,13 @@
 """DeepSeek-OCR, read through a model server. It needs no venv of its own."""
 
 import re
-from dataclasses import replace
 
 from PIL.Image import Image
 
 from podbake.runtime.engines.base import PageOptions
 from podbake.runtime.engines.blocks import Block, build_page
-from podbake.runtime.engines.served import ServedEngine
-from podbake.runtime.results import REPEATED, Box, Page
+from podbake.runtime.engines.served import RepairingEngine
+from podbake.runtime.results import Box, Page
 from podbake.runtime.serving import Endpoint
 
 # The model was trained on these very words.
@@ -46,25 +45,15 @@ def _box(numbers: str, width: int, height: int) -> Box:
     return min(xs) * width, min(ys) * height, max(xs) * width, max(ys) * height
 
 
-class DeepseekEngine(ServedEngine):
+class DeepseekEngine(RepairingEngine):
     name = "deepseek"
 
-    async def read_at(
-        self, endpoint: Endpoint, bitmap: Image, index: int, options: PageOptions
-    ) -> Page:
-        page = await self._read_once(endpoint, bitmap, index, options)
-        if page.noted(REPEATED) and self.context.settings.deepseek.repair and not options.repair:
-            plain = await self._read_once(endpoint, bitmap, index, replace(options, repair=True))
-            if plain.text and not plain.noted(REPEATED):
-                plain.meta["repaired"] = True
-                return plain
-        return page
-
-    async def _read_once(
+    async def read_once(
         self, endpoint: Endpoint, bitmap: Image, index: int, options: PageOptions
     ) -> Page:
         prompt = REPAIR_PROMPT if options.repair else PROMPT
         reply, facts = await self.ask(endpoint, bitmap, prompt, options, **_SAMPLING)
+        facts["markdown"] = True  # its text is Markdown already
         return build_page(parse_reply(reply, *bitmap.size), bitmap, index, facts, gap="\n\n")
 
 

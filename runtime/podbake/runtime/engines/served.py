@@ -6,6 +6,7 @@ import io
 import logging
 import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any, cast
 
 from PIL.Image import Image
@@ -13,9 +14,9 @@ from PIL.Image import Image
 from podbake.runtime.engines.base import EngineContext, PageOptions
 from podbake.runtime.engines.worker import probe_bitmap
 from podbake.runtime.errors import PageFailed, Unavailable
-from podbake.runtime.results import Page
+from podbake.runtime.results import REPEATED, Page
 from podbake.runtime.serving import Endpoint, ModelSpec, ServerDied
-from podbake.runtime.settings.engines import ServedModelSettings
+from podbake.runtime.settings.engines import RepairingSettings, ServedModelSettings
 from podbake.runtime.workers.completion import complete
 
 _log = logging.getLogger(__name__)
@@ -144,3 +145,24 @@ class ServedEngine(ABC):
         """Its server may serve others too, so that is ModelServers' to stop."""
         if self._pages:
             await asyncio.wait(self._pages)
+
+
+class RepairingEngine(ServedEngine):
+    """Reads a page that loops once more, with `options.repair` set. It has `RepairingSettings`."""
+
+    @abstractmethod
+    async def read_once(
+        self, endpoint: Endpoint, bitmap: Image, index: int, options: PageOptions
+    ) -> Page: ...
+
+    async def read_at(
+        self, endpoint: Endpoint, bitmap: Image, index: int, options: PageOptions
+    ) -> Page:
+        page = await self.read_once(endpoint, bitmap, index, options)
+        may_repair = cast(RepairingSettings, self._served).repair and not options.repair
+        if may_repair and page.noted(REPEATED):
+            again = await self.read_once(endpoint, bitmap, index, replace(options, repair=True))
+            if again.text and not again.noted(REPEATED):
+                again.meta["repaired"] = True
+                return again
+        return page

@@ -1,6 +1,8 @@
 """What to serve and how: from settings to a command line."""
 
+import json
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +17,7 @@ ENVIRONMENT_DEFAULTS = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+_TRITON = "TRITON_ATTN"
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class ModelSpec:
     arguments: tuple[str, ...] = ()
     url: str = ""  # of an external server
     key: str = field(default="", repr=False)
+    dtype_before_ampere: str = "float16"
 
 
 def spec_for(settings: Settings, model: str, url: str = "", key: str = "") -> ModelSpec:
@@ -36,17 +40,17 @@ def spec_for(settings: Settings, model: str, url: str = "", key: str = "") -> Mo
         return ModelSpec(model, model, url=url, key=key)
     if is_default and vllm.server_url:
         return ModelSpec(model, name, url=vllm.server_url, key=vllm.api_key)
-    share, arguments = vllm.gpu_share, list[str]()
+    share, arguments, dtype = vllm.gpu_share, list[str](), ModelSpec.dtype_before_ampere
     for engine in settings.served():
         if model == engine.model:
-            share = engine.gpu_share
+            share, dtype = engine.gpu_share, engine.kind.dtype_before_ampere
             arguments = [*engine.kind.server_arguments, "--max-num-seqs", str(engine.lanes)]
             arguments += shlex.split(engine.server_args)
     if is_default:
         if vllm.max_model_len:
             arguments += ["--max-model-len", str(vllm.max_model_len)]
         arguments += shlex.split(vllm.server_args)
-    return ModelSpec(model, name, share, tuple(arguments))
+    return ModelSpec(model, name, share, tuple(arguments), dtype_before_ampere=dtype)
 
 
 def engine_spec(settings: Settings, engine: ServedModelSettings) -> ModelSpec:
@@ -88,13 +92,34 @@ def command_line(
             .replace("{model}", weights)
             for word in program
         ]
-    before_ampere = card and card.capability and card.capability < (8, 0)
     # vLLM takes the last of a repeated flag: the user's may tune it, but not move it.
     return [
         *program,
         weights,
         *("--gpu-memory-utilization", f"{spec.gpu_share:g}"),
-        *(("--dtype", "float16") if before_ampere else ()),
-        *spec.arguments,
+        *_arguments_for(spec, card.capability if card else None),
         *("--served-model-name", spec.name, "--host", "127.0.0.1", "--port", str(port)),
     ]
+
+
+def _arguments_for(spec: ModelSpec, capability: tuple[int, int] | None) -> list[str]:
+    """The spec's own, after those that keep vLLM to what this card and the image can run.
+
+    FlashInfer compiles its kernels with nvcc, which an image lacks; Triton needs only gcc.
+    """
+    own = list(spec.arguments)
+    if capability is None:
+        return own
+    if capability < (8, 0):
+        return ["--dtype", spec.dtype_before_ampere, *own]
+    # On Hopper and Blackwell it picks FlashInfer for the linear attention of models like Surya 2.
+    chosen = ["--gdn-prefill-backend", "triton"] if capability[0] in (9, 10) else []
+    # On 10.x it does so for all attention. It refuses to be told the backend in two ways.
+    if capability[0] == 10 and not any(word.startswith(("--attention", "-ac")) for word in own):
+        chosen += ["--attention-backend", _TRITON]
+        for index, flag in enumerate(own[:-1]):
+            if flag == "--speculative-config":  # a draft model does not inherit the backend
+                with suppress(ValueError, TypeError):  # vLLM names what is wrong with it
+                    draft = {"attention_backend": _TRITON} | json.loads(own[index + 1])
+                    own[index + 1] = json.dumps(draft)
+    return [*chosen, *own]

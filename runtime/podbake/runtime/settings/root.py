@@ -12,6 +12,7 @@ from podbake.runtime.outcomes import LANG_PATTERN, MAX_DPI, MIN_DPI
 from podbake.runtime.settings.engines import EngineKind, EngineSettings, ServedModelSettings
 from podbake.runtime.settings.engines.deepseek import DeepseekSettings
 from podbake.runtime.settings.engines.doctr import DoctrSettings
+from podbake.runtime.settings.engines.granite import GraniteSettings
 from podbake.runtime.settings.engines.paddle import PaddleSettings
 from podbake.runtime.settings.engines.surya import SuryaSettings
 from podbake.runtime.settings.engines.tesseract import TesseractSettings
@@ -170,6 +171,7 @@ class Settings(Section):
     doctr: DoctrSettings = Field(default_factory=DoctrSettings)
     surya: SuryaSettings = Field(default_factory=SuryaSettings)
     deepseek: DeepseekSettings = Field(default_factory=DeepseekSettings)
+    granite: GraniteSettings = Field(default_factory=GraniteSettings)
 
     detect: DetectSettings = Field(default_factory=DetectSettings)
     vllm: VllmSettings = Field(default_factory=VllmSettings)

@@ -1,6 +1,6 @@
 """One whole reply from an OpenAI-compatible server: resumed when cut off, with its faults named.
 
-Surya's worker and the DeepSeek engine both use it. It needs httpx, as surya itself does.
+Surya's worker and the served engines use it. It needs httpx, as surya itself does.
 """
 
 from collections.abc import Callable

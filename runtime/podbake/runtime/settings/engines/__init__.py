@@ -20,7 +20,9 @@ from podbake.runtime.settings.sections import (
 
 ModelName = Annotated[str, Field(description="The model's name on Hugging Face, or its folder.")]
 Dpi = Annotated[int, Field(ge=36, le=1200, description="The resolution that PDFs are rendered at.")]
-Resumptions = Annotated[int, Field(ge=0, le=64, description="Resumptions of a cut-off page.")]
+Resumptions = Annotated[
+    int, Field(ge=0, le=64, description="How often a reply that was cut off is resumed.")
+]
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,25 @@ class EngineKind:
     cores: int = 0  # that one worker keeps busy; 0 if it only waits on a server
     gpu: bool = True  # whether a card is of use to it, or to its server
     stands_in: bool = False  # the default of an image that has its venv and not the first engine
+    dtype_before_ampere: str = "float16"  # of its served model, on a card that lacks bfloat16
+    revisions: tuple[tuple[str, str], ...] = ()  # hub models, each with the commit to pull
 
     def create(self, context: Any) -> Any:
         """Its `ManagedEngine`, for an `EngineContext`. Only this imports its code."""
         return import_module(f"podbake.runtime.engines.{self.name}").ENGINE(context)
+
+
+@dataclass(frozen=True)
+class WeightsSource:
+    """Something that `podbake weights pull` fetches."""
+
+    origin: str  # a model on Hugging Face, or the address of one file
+    into: str  # its folder or file, under <data>/models
+    sha256: str = ""  # of that file, or the start of it
+
+    @classmethod
+    def of_model(cls, model: str) -> "WeightsSource":
+        return cls(model, model.rpartition("/")[2])
 
 
 class EngineSettings(Section):
@@ -60,11 +77,17 @@ class EngineSettings(Section):
         """Hub models that workers in this venv load. With any, the engine uses no server."""
         return ()
 
+    def weights_sources(self, venv: Path | None) -> tuple[WeightsSource, ...]:
+        """What it would download at first use, were nothing mounted. `venv` is its own, if any."""
+        return ()
+
 
 class VenvEngineSettings(EngineSettings, WorkerSettings):
     editable = "enabled instances device auto_build page_timeout_s"
 
-    venv: Path | None = Field(default=None, description="Its venv, if not in a usual place.")
+    venv: Path | None = Field(
+        default=None, description="The folder of its venv, if it is not in a usual place."
+    )
     instances: int = Field(default=1, ge=1, le=64, description="The most workers to start.")
     device: Device = "auto"
     models: Path | None = Field(
@@ -81,8 +104,15 @@ class ServedModelSettings(EngineSettings, ServerSettings):
 
     model: ModelName
     gpu_share: Share = 0.6
-    lanes: int = Field(default=32, ge=1, le=512, description="Pages that its server reads at once.")
-    page_timeout_s: float = Field(default=900, gt=0, description="The deadline for one page.")
+    lanes: int = Field(
+        default=32,
+        ge=1,
+        le=512,
+        description="How many pages its server reads at once. A quarter more are sent, and wait.",
+    )
+    page_timeout_s: float = Field(
+        default=900, gt=0, description="The seconds that one page may take."
+    )
     dpi: Dpi = 144
     max_tokens: int = Field(default=2048, ge=1, description="The most tokens in a reply.")
     max_continuations: Resumptions = 2
@@ -91,3 +121,15 @@ class ServedModelSettings(EngineSettings, ServerSettings):
     def offered(self) -> bool:
         """Whether the chat route offers its model, and so lets any request start its server."""
         return self.enabled and bool(self.server_url)
+
+    def weights_sources(self, venv: Path | None) -> tuple[WeightsSource, ...]:
+        models = (venv and self.own_models(venv)) or (self.model,)
+        return tuple(map(WeightsSource.of_model, models))
+
+
+class RepairingSettings(ServedModelSettings):
+    editable = f"{ServedModelSettings.editable} repair"
+
+    repair: bool = Field(
+        default=True, description="Whether a page that loops is read once more, in another way."
+    )

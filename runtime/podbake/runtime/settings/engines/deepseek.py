@@ -1,6 +1,4 @@
-from pydantic import Field
-
-from podbake.runtime.settings.engines import EngineKind, ModelName, ServedModelSettings
+from podbake.runtime.settings.engines import EngineKind, ModelName, RepairingSettings
 
 # Those of vLLM's recipe for DeepSeek-OCR.
 _ARGUMENTS = (
@@ -9,7 +7,7 @@ _ARGUMENTS = (
 )
 
 
-class DeepseekSettings(ServedModelSettings):
+class DeepseekSettings(RepairingSettings):
     kind = EngineKind(
         "deepseek",
         ("deepseek-ocr", "deepseek-ocr-2", "deepseek-ai/deepseek-ocr-2"),
@@ -17,9 +15,5 @@ class DeepseekSettings(ServedModelSettings):
         returns=("boxes", "regions", "tables", "meta"),
         server_arguments=_ARGUMENTS,
     )
-    editable = f"{ServedModelSettings.editable} repair"
 
     model: ModelName = "deepseek-ai/DeepSeek-OCR-2"
-    repair: bool = Field(
-        default=True, description="Read a page that loops again, with the plain prompt."
-    )

@@ -11,7 +11,7 @@ from podbake.runtime.settings.engines import (
     Resumptions,
     ServedModelSettings,
 )
-from podbake.runtime.settings.sections import AutoBuild, Vram, WorkerSettings, ships_lock
+from podbake.runtime.settings.sections import AutoBuild, WorkerSettings, ships_lock
 
 LICENCE_HINT = (
     "The weights are free only for research, personal use and small companies. Read the licence "
@@ -53,22 +53,24 @@ class SuryaSettings(ServedModelSettings, WorkerSettings):
     venv: Path | None = Field(default=None, description="The venv that holds surya-ocr.")
     auto_build: AutoBuild = ships_lock("surya")
     instances: int = Field(
-        default=1, ge=1, le=64, description="Worker processes, which share the lanes."
+        default=1, ge=1, le=64, description="The number of worker processes, which share the lanes."
     )
     dpi: Dpi = 192
     max_tokens: int = Field(
-        default=0, ge=0, description="The most tokens in a reply; 0 is surya's 12,288."
+        default=0,
+        ge=0,
+        description="The most tokens in a reply. With 0, surya uses its own 12,288.",
     )
     max_continuations: Resumptions = 8
     max_retries: int = Field(
-        default=1, ge=0, le=3, description="Retries of a request that fails or loops."
+        default=1, ge=0, le=3, description="How often a request that fails or loops is sent again."
     )
     repair_accents: bool = Field(
-        default=True, description="Restore U+FFFD from the reply's token ids."
+        default=True, description="Restore lost accents from the reply's token ids."
     )
     tokenizer: Path | None = Field(
         default=None,
-        description="tokenizer.json for that repair, if not among the model's files here.",
+        description="The tokenizer.json that restores accents, if the model's files are elsewhere.",
     )
     detection_model: str = Field(
         default="vikp/surya_det3", description="Classic surya's detector: its name or its folder."
@@ -76,7 +78,9 @@ class SuryaSettings(ServedModelSettings, WorkerSettings):
     recognition_model: str = Field(
         default="vikp/surya_rec2", description="Classic surya's recogniser: its name or its folder."
     )
-    vram_gb: Vram = 2.5  # of classic surya
+    vram_gb: float = Field(
+        default=2.5, ge=0, description="The GPU memory of one worker of classic surya, in GB."
+    )
 
     @property
     def offered(self) -> bool:
