@@ -120,6 +120,20 @@ async def test_lost_accents_are_repaired_from_token_ids(server, read):
     assert page.text == TRUTH and page.meta["accents_repaired"] == 21
 
 
+@pytest.mark.parametrize("text", ["město", "perché è Kovač", "città č ć ę ł", "Kovač\nPraha"])
+async def test_letters_that_arrive_as_control_characters_are_repaired(server, read, text):
+    server.mode, server.reply = "accents", lambda _: div("Text", text)
+    page = await read()
+    assert page.text == text and "unreadable" not in page.meta
+
+
+async def test_control_characters_that_the_ids_do_not_give_are_counted(server, read):
+    server.reply = lambda _: div("Text", "m\x1bsto, Kova\r")
+    server.on_request = lambda: server.requests[-1].pop("return_token_ids")
+    page = await read()
+    assert page.text == "m\ufffdsto, Kova\ufffd" and page.meta["unreadable"] == 2
+
+
 async def test_lost_accents_that_the_ids_do_not_give_are_counted(server, read):
     server.reply = lambda _: div("Text", "citt\ufffd e societ\ufffd")
     page = await read()

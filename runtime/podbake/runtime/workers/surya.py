@@ -29,7 +29,7 @@ from podbake.runtime.openai import Endpoint
 from podbake.runtime.quality import find_cutoff
 from podbake.runtime.workers.completion import Reply, complete
 from podbake.runtime.workers.protocol import Job, Json, WorkerError
-from podbake.runtime.workers.surya_accents import AccentRepair
+from podbake.runtime.workers.surya_accents import AccentRepair, mark_lost
 
 _BLOCKS_AT_ONCE = 8
 
@@ -91,7 +91,7 @@ class _PageBackend:
             Endpoint(server["url"], server["name"], key),
             body | ({"return_token_ids": True} if accents else {}),
             continuations,
-            self._mend if accents else None,
+            self._mend,
         )
         future = asyncio.run_coroutine_threadsafe(request, self._model.loop)
         while not wait([future], timeout=0.25).done:
@@ -114,7 +114,8 @@ class _PageBackend:
         return SimpleNamespace(choices=[choice], usage=usage)
 
     def _mend(self, text: str, token_ids: list[int]) -> str:
-        assert self._model.accents
+        if not self._model.accents:
+            return mark_lost(text)
         mended, count = self._model.accents.mend(text, token_ids)
         self.repaired.append(count)
         return mended

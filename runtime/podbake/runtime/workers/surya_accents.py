@@ -1,5 +1,9 @@
-"""Surya 2's tokenizer decodes some accented letters as U+FFFD, though their ids are right."""
+"""Surya 2's accented letters, where a server decodes its tokens as bytes. Their ids are right.
 
+Each token is one character. Taken for a byte, `è` becomes U+FFFD and `č` a carriage return.
+"""
+
+import re
 import sys
 from functools import cached_property
 from pathlib import Path
@@ -7,6 +11,15 @@ from typing import Any
 
 from podbake.runtime.quality import REPLACEMENT, count_replacements
 from podbake.runtime.workers.protocol import WorkerError
+
+# What such a decoder cannot have made of a letter: it turns some even into spaces and tabs.
+_UNHARMED = re.compile("[!-~]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
+
+
+def mark_lost(text: str) -> str:
+    """With U+FFFD for each control character, so that the letter it stands for is counted."""
+    return _CONTROL.sub(REPLACEMENT, text)
 
 
 class AccentRepair:
@@ -39,10 +52,12 @@ class AccentRepair:
 
     def mend(self, text: str, token_ids: list[int]) -> tuple[str, int]:
         """The text, repaired only if nothing else changes; and how many letters came back."""
-        if REPLACEMENT not in text or not token_ids or self._tokenizer is None:
+        text = mark_lost(text)
+        doubtful = REPLACEMENT in text or "\r" in text  # a line may end in č
+        if not doubtful or not token_ids or self._tokenizer is None:
             return text, 0
-        mended = "".join(map(self._piece, token_ids))
-        same_ascii = mended.encode("ascii", "ignore") == text.encode("ascii", "ignore")
+        mended = mark_lost("".join(map(self._piece, token_ids)))
+        same_ascii = _UNHARMED.findall(mended) == _UNHARMED.findall(text)
         # Ids that this tokenizer lacks decode to nothing, which would hide the loss.
         if not same_ascii or len(mended) < len(text):
             return text, 0
@@ -50,4 +65,5 @@ class AccentRepair:
 
     def _piece(self, token_id: int) -> str:
         piece: str = self._tokenizer.decode([token_id])
-        return self._tokenizer.id_to_token(token_id) if REPLACEMENT in piece else piece
+        lost = REPLACEMENT in mark_lost(piece)
+        return self._tokenizer.id_to_token(token_id) if lost else piece
