@@ -31,7 +31,7 @@ async def test_engines_are_found_by_name_alias_or_model(hub):
     ("name", "said"),
     [
         ("olmocr", "no OCR engine named 'olmocr'. Choose from tesseract, paddle"),
-        ("doctr", "disabled. Set PODBAKE_DOCTR_ENABLED=true"),
+        ("doctr", "or set PODBAKE_DOCTR_ENABLED=true"),
         ("surya", "PODBAKE_SURYA_ACCEPT_LICENSE"),
     ],
 )
@@ -50,6 +50,7 @@ async def test_describing_starts_nothing_and_says_why_an_engine_cannot_be_used(h
         "doctr": "disabled",
         "surya": "disabled",
         "deepseek": "missing",
+        "granite": "missing",
     }
     assert "PODBAKE_DOCTR_ENABLED" in described["engines"]["doctr"]["reason"]
     assert described["detection"]["state"] == "missing"
@@ -61,6 +62,15 @@ async def test_a_pod_is_not_ready_without_its_default_engine_unless_it_only_serv
     await hub(default_engine="paddle", vllm={"model": "acme/chat"}).ready()
     with pytest.raises(Unavailable, match="model server"):
         await hub(default_engine="paddle", vllm={"model": "acme/chat", "preload": True}).ready()
+
+
+async def test_obstacles_end_when_a_probe_finds_the_fault_mended(hub, settings):
+    engines = hub(default_engine="paddle")
+    obstacles = engines.obstacles()
+    assert "no paddle venv" in (await anext(obstacles)).message
+    await engines.reload(settings(default_engine="paddle", vllm={"model": "acme/chat"}))
+    await engines.ready()
+    assert [error async for error in obstacles] == []
 
 
 async def test_a_reload_ends_only_the_pools_that_it_outdates_after_their_pages(hub, settings):

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.runtime.image.containers import PYTHON, logged, stops_cleanly
+from tests.support.cards import nvml_environment
 from tests.support.pod import DOCUMENTS, TRUTH, eventually, words
 
 pytestmark = pytest.mark.image
@@ -38,10 +39,31 @@ def test_any_user_and_a_read_only_root(serving):
 
 
 def test_data_folder_that_cannot_be_written(serving, tmp_path):
+    (tmp_path / "models/granite-docling-258M").mkdir(parents=True)
+    (tmp_path / "models/granite-docling-258M/config.json").write_text("{}")
+    tmp_path.chmod(0o755)
     locked = {str(tmp_path): {"bind": "/cache", "mode": "ro"}}
     with serving("lite", read_only=True, volumes=locked) as (container, _, client):
         assert client.ocr("faint_line.pdf").json()["text"] == "Visto, si dà atto della conformità."
         assert b"the data folder is not writable" in container.logs()
+        doctor = (PYTHON, "-m", "podbake.runtime.boot", "podbake", "doctor")
+        report = container.exec_run(doctor, environment={"PODBAKE_DEFAULT_ENGINE": "granite"})
+        assert re.search(rb"ok +weights .*/models/granite-docling-258M", report.output), report
+
+
+def test_a_driver_mounted_as_gke_mounts_it_is_found_by_the_server_and_its_workers(
+    serving, tmp_path
+):
+    (tmp_path / "lib64").mkdir()
+    nvml_environment(tmp_path / "lib64")
+    tmp_path.chmod(0o755)
+    driver = {str(tmp_path): {"bind": "/usr/local/nvidia", "mode": "ro"}}
+    with serving("lite", {"LD_LIBRARY_PATH": "/own"}, volumes=driver) as (container, host, client):
+        assert "Test A10" in client.get("/v1/gpu").text
+        logged(container, r"\] ready\n")
+        worker = client.get("/v1/ocr/engines").json()["engines"]["tesseract"]["pids"][0]
+        variables = host.file(f"/proc/{worker}/environ").content.split(b"\0")
+        assert b"LD_LIBRARY_PATH=/own:/usr/local/nvidia/lib64" in variables
 
 
 def test_with_no_settings_it_makes_a_token_and_reaps_orphans(started):

@@ -124,13 +124,10 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 async def _warm_up(engines: Engines) -> None:
     await asyncio.sleep(_WARM_UP_DELAY_S)
-    try:
-        await engines.start()
-        await engines.ready()
-    except OcrError as error:
-        phase(f"warning: not ready: {error.detail}")
-    else:
-        phase("ready")
+    await engines.start()
+    async for error in engines.obstacles():
+        phase(f"{'waiting' if error.retry_after else 'warning'}: not ready: {error.detail}")
+    phase("ready")
 
 
 async def _warn_of_faults(settings: Settings) -> None:

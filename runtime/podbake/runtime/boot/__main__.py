@@ -12,6 +12,8 @@ _PASSED_ON = {
     *(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT),
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH),
 }
+_HUB_CACHE = ".cache/huggingface/hub"
+_DRIVER = "/usr/local/nvidia"  # where GKE and its kin mount the node's driver
 
 
 def fork_under_init() -> None:
@@ -64,6 +66,43 @@ def writable_environment(environ: Mapping[str, str]) -> dict[str, str]:
     return changes
 
 
+def driver_environment(environ: Mapping[str, str], mount: str = _DRIVER) -> dict[str, str]:
+    """The variables to change, so that a mounted driver is found after what they name already.
+
+    An image with CUDA sets them itself, but a pod's spec may replace them.
+    """
+    changes = {}
+    for name, folders in (("LD_LIBRARY_PATH", ("lib", "lib64")), ("PATH", ("bin",))):
+        value = environ.get(name, os.defpath if name == "PATH" else "")
+        mounted = filter(os.path.isdir, (f"{mount}/{folder}" for folder in folders))
+        if missing := [folder for folder in mounted if folder not in value.split(os.pathsep)]:
+            changes[name] = os.pathsep.join(filter(None, [value, *missing]))
+    return changes
+
+
+def link_weights(before: Mapping[str, str], changes: Mapping[str, str]) -> None:
+    """Show the weights of a folder that cannot be written in the folder that stands in for it."""
+    if data := changes.get("PODBAKE_DATA"):
+        volume = os.path.abspath(before.get("PODBAKE_DATA") or "/cache")
+        if os.path.isdir(f"{volume}/models"):
+            with suppress(OSError):  # an earlier boot made it
+                os.symlink(f"{volume}/models", f"{data}/models")
+        _link_files(f"{volume}/downloads", f"{data}/downloads")
+    if (home := before.get("HOME")) and home != changes["HOME"]:
+        _link_files(f"{home}/{_HUB_CACHE}", f"{changes['HOME']}/{_HUB_CACHE}")
+
+
+def _link_files(cache: str, stand_in: str) -> None:
+    """File by file, in folders of our own, as a library writes locks and new files among them."""
+    for folder, _, names in os.walk(os.path.abspath(cache)):
+        place = os.path.join(stand_in, os.path.relpath(folder, cache))
+        for name in names:
+            if not name.endswith((".lock", ".incomplete")):
+                with suppress(OSError):
+                    os.makedirs(place, exist_ok=True)
+                    os.symlink(os.path.join(folder, name), os.path.join(place, name))
+
+
 def _run(command: list[str]) -> int:
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
@@ -101,6 +140,7 @@ def main(command: list[str]) -> int:
     changes = writable_environment(os.environ)
     if "PODBAKE_DATA" in changes:
         phase(f"warning: the data folder is not writable, so {changes['PODBAKE_DATA']} stands in")
+    link_weights(os.environ, changes)
     os.environ.update(changes)
     if command:
         return _run(command)
@@ -109,4 +149,7 @@ def main(command: list[str]) -> int:
 
 
 if __name__ == "__main__":
+    # The loader reads its path once, as a process starts, so a mended one takes a new start.
+    if mended := driver_environment(os.environ):
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | mended)
     sys.exit(main(sys.argv[1:]))

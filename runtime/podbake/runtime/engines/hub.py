@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from ctypes.util import find_library
 from dataclasses import dataclass
 from functools import cache
@@ -62,6 +64,7 @@ class Engines:
         self._proving: tuple[ManagedEngine, asyncio.Task[None]] | None = None
         self._warming = BackgroundTasks()
         self._retiring = BackgroundTasks()
+        self._was_ready = asyncio.Event()
         self._closed = False
 
     def get(self, name: str | None = None) -> Engine:
@@ -93,6 +96,21 @@ class Engines:
                 await asyncio.shield(self._proof(engine))
         if not self.servers.ready():
             raise Unavailable("The model server is not answering yet", retry_after=5)
+        self._was_ready.set()
+
+    async def obstacles(self) -> AsyncIterator[OcrError]:
+        """Each new reason why the pod is not ready. It ends once the pod has been ready."""
+        said = None
+        while not self._was_ready.is_set():
+            try:
+                await self.ready()
+            except OcrError as error:
+                if error.detail != said:
+                    said = error.detail
+                    yield error
+                # A fault that names no wait is not tried again here: a probe may find it mended.
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._was_ready.wait(), error.retry_after or None)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -139,7 +157,9 @@ class Engines:
         if not section.enabled:
             raise BadRequest(
                 f"The {kind.name} engine is disabled",
-                f"Set PODBAKE_{kind.name.upper()}_ENABLED=true, or choose another engine.",
+                f"Enable it under the console's settings, or set PODBAKE_{kind.name.upper()}"
+                "_ENABLED=true (a value saved in the console wins over that), or choose another "
+                "engine.",
             )
         if refusal := section.refusal():
             raise refusal
