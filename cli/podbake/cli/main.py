@@ -32,6 +32,7 @@ COMMANDS = {
         "serve": "Serve the OCR API and the console",
         "ocr": "Read one document, here or on a pod",
         "batch": "Read a folder of documents",
+        "weights": "Download an engine's weights ahead of time",
         "doctor": "Report on GPUs, venvs and weights",
         "fleet": "Keep a warm floor of pods behind one address",
     },

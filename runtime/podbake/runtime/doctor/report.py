@@ -253,7 +253,7 @@ def _hub_model(model: str, data: Path) -> Finding:
         return Finding("weights", "ok", f"{model}: in {snapshots.parent}")
     if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
         return Finding("weights", "fault", f"{model}: not here, and HF_HUB_OFFLINE is set", fix)
-    fix = f"To avoid that, put its files in {folder}."
+    fix = f"To avoid that, run `podbake weights pull`, or put its files in {folder}."
     return Finding("weights", "note", f"{model}: will be downloaded at first use", fix)
 
 

@@ -1,0 +1,179 @@
+"""Against a hub on loopback. engines/test_granite_weights.py pulls from the real one."""
+
+import hashlib
+import json
+import random
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+
+from podbake.core.errors import InputError, PodbakeError
+from podbake.runtime.serving.specs import weights_source
+from podbake.runtime.settings import Settings
+from podbake.runtime.settings.engines.granite import GraniteSettings
+from podbake.runtime.weights import pull_weights
+from tests.support.model_hub import ModelHub
+
+[(MODEL, PINNED)] = GraniteSettings.kind.revisions
+WEIGHTS = random.Random(0).randbytes(300_000)
+FILES = {"model.safetensors": WEIGHTS, "config.json": b'{"layers": 3}'}
+SIZE = sum(map(len, FILES.values()))
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    monkeypatch.setattr("podbake.runtime.weights.remote._FIRST_PAUSE_S", 0)
+    with ModelHub() as running:
+        monkeypatch.setenv("HF_ENDPOINT", running.url)
+        monkeypatch.setenv("HF_TOKEN", "made-up")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        running.publish(MODEL, FILES | {"pytorch_model.bin": b"again", "logo.png": b"x"}, PINNED)
+        yield running
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return Settings(data=tmp_path / "data")
+
+
+@pytest.fixture
+def folder(settings):
+    return settings.data / "models/granite-docling-258M"
+
+
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+class Tally:
+    done = total = 0
+
+    @contextmanager
+    def step(self, label, total=None):
+        self.total = total
+        yield lambda amount: setattr(self, "done", self.done + amount)
+
+
+def test_the_pinned_revision_lands_where_a_server_looks_for_it(hub, settings, folder):
+    hub.publish(MODEL, {"config.json": b"newer"})
+    [pulled] = pull_weights("Granite-Docling", settings)
+    assert (pulled.revision, files_in(folder)) == (PINNED, FILES)
+    assert weights_source(MODEL, settings.data) == str(folder)
+    assert {headers["Authorization"] for _, headers in hub.requests} == {"Bearer made-up"}
+
+
+def test_a_second_pull_asks_nothing_and_only_a_named_revision_replaces_it(hub, settings, folder):
+    pull_weights("granite", settings)
+    hub.requests.clear()
+    head = hub.publish(MODEL, newer := {"config.json": b"newer"})
+    assert not pull_weights("granite", settings)[0].downloaded and not hub.requests
+    assert pull_weights("granite", settings, "main")[0].revision == head
+    assert pull_weights("granite", settings)[0].revision == head and files_in(folder) == newer
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_cut_download_goes_on_by_itself(hub, settings, folder, ranges):
+    hub.cuts, hub.ranges = [70_000, 100_000], ranges
+    pull_weights("granite", settings, progress=(tally := Tally()))
+    assert files_in(folder) == FILES and tally.done == tally.total == SIZE
+    assert hub.sent == (SIZE if ranges else SIZE + 170_000)
+
+
+def test_a_failed_pull_shows_no_part_of_a_model_and_the_next_resumes(hub, settings, folder):
+    hub.cuts = [120_000, 0, 0, 0]
+    with pytest.raises(PodbakeError, match=r"model\.safetensors") as failure:
+        pull_weights("granite", settings)
+    assert "run it again" in failure.value.hint and not folder.exists()
+    pull_weights("granite", settings, progress=(tally := Tally()))
+    assert files_in(folder) == FILES and hub.sent == tally.done == SIZE
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_changed_file_is_refused_and_the_old_revision_stays(hub, settings, folder, name):
+    pull_weights("granite", settings)
+    hub.publish(MODEL, {name: b"newer"})
+    hub.corrupt = True
+    with pytest.raises(PodbakeError, match="other contents"):
+        pull_weights("granite", settings, "main")
+    assert files_in(folder) == FILES
+    hub.corrupt = False
+    pull_weights("granite", settings, "main")
+    assert files_in(folder) == {name: b"newer"}
+
+
+def test_weights_that_the_user_put_there_are_left_alone(hub, settings, folder):
+    folder.mkdir(parents=True)
+    (folder / "tuned.safetensors").write_bytes(b"mine")
+    with pytest.raises(InputError, match="no pull put there"):
+        pull_weights("granite", settings)
+    assert files_in(folder) == {"tuned.safetensors": b"mine"}
+
+
+def test_a_listing_cannot_name_a_file_outside_the_folder(hub, settings):
+    hub.publish(MODEL, {"../settings.json": b"{}"}, PINNED)
+    with pytest.raises(PodbakeError, match="cannot be understood"):
+        pull_weights("granite", settings)
+
+
+def test_a_volume_that_is_too_small_is_refused_before_any_download(hub, settings, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=SIZE - 1))
+    with pytest.raises(PodbakeError, match="free, and the weights need"):
+        pull_weights("granite", settings)
+    assert not hub.sent
+
+
+def test_half_of_a_pair_is_never_put_in_place(hub, settings):
+    hub.publish("PaddlePaddle/PP-OCRv6_medium_det", {"inference.pdiparams": b"det"})
+    with pytest.raises(PodbakeError, match=r"medium_rec at main.*HTTP 404"):
+        pull_weights("paddle", settings)
+    assert not (settings.data / "models/paddle").exists()
+    hub.publish("PaddlePaddle/PP-OCRv6_medium_rec", {"inference.pdiparams": b"rec"})
+    pull_weights("paddle", settings)
+    for part in ("det", "rec"):
+        pulled = files_in(settings.data / "models/paddle" / part)
+        assert pulled == {"inference.pdiparams": part.encode()}
+
+
+def test_doctrs_files_come_by_their_hash_and_without_the_hubs_token(hub, settings, monkeypatch):
+    names, digest = ("db_resnet50", "crnn_vgg16_bn"), hashlib.sha256(WEIGHTS).hexdigest()[:8]
+    doctr = "podbake.runtime.settings.engines.doctr"
+    with ModelHub() as site:
+        site.loose, site.cuts = {f"/v1/{name}-{digest}": WEIGHTS for name in names}, [1000]
+        monkeypatch.setattr(f"{doctr}._ADDRESS", site.url + "/{}/{}-{}")
+        monkeypatch.setattr(f"{doctr}._PUBLISHED", dict.fromkeys(names, ("v1", digest)))
+        pull_weights("doctr", settings)
+    assert files_in(settings.data / "models/doctr") == {"det.pt": WEIGHTS, "reco.pt": WEIGHTS}
+    assert not any("Authorization" in headers for _, headers in site.requests)
+
+
+@pytest.mark.parametrize(
+    ("engine", "values", "revision", "said"),
+    [
+        ("olmocr", {}, None, "no OCR engine named"),
+        ("tesseract", {}, None, "no weights to pull"),
+        ("surya", {}, None, "licence"),
+        ("vllm", {}, None, "has no model"),
+        ("granite", {"granite": {"model": "/srv/tuned"}}, None, "not the name of a model"),
+        ("doctr", {"doctr": {"reco_arch": "parseq"}}, None, "not parseq"),
+        ("paddle", {}, "main", "no one revision"),
+        ("granite", {}, "v9", "at v9.*HTTP 404"),
+    ],
+)
+def test_what_cannot_be_pulled_is_named(hub, tmp_path, engine, values, revision, said):
+    with pytest.raises(PodbakeError, match=said):
+        pull_weights(engine, Settings(data=tmp_path, **values), revision)
+
+
+def test_the_command_pulls_the_chat_routes_model(hub, command, tmp_path, monkeypatch):
+    commit = hub.publish("org/text", FILES)
+    monkeypatch.setenv("PODBAKE_VLLM_MODEL", "org/text")
+    status, printed = command("weights", "pull", "vllm", "--data", tmp_path, "--json")
+    [pulled] = json.loads(printed)["weights"]
+    assert (status, pulled["revision"], pulled["path"]) == (0, commit, f"{tmp_path}/models/text")
+    assert "already there" in command("weights", "pull", "vllm", "--data", tmp_path)[1]
+
+
+def test_a_data_folder_that_cannot_be_written_is_named(hub, command):
+    status, printed = command("weights", "pull", "granite", "--data", "/proc/none")
+    assert status and "/proc/none" in printed and "Traceback" not in printed
