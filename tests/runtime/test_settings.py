@@ -116,7 +116,7 @@ def test_saved_file_is_checked(env, tmp_path, saved, said):
 @pytest.mark.parametrize(
     ("variable", "hint"),
     [
-        ("PODBAKE_SURYA_LANES", "surya.lanes: Pages that its server reads at once."),
+        ("PODBAKE_SURYA_DPI", "surya.dpi: The resolution that PDFs are rendered at."),
         ("PODBAKE_PORT", "port: The port to listen on."),
     ],
 )
