@@ -32,6 +32,7 @@ WORDS = [
 ]
 
 # Loaded by every Python process of a run: a worker that opens a file so named suffers for it.
+# The driver counts silence in seconds, which pass at once for as long as a worker is frozen.
 _SABOTAGE = """
 import os, signal, sys
 
@@ -39,13 +40,18 @@ def sabotage(event, arguments):
     name = str(arguments[0]) if event == "open" else ""
     if name.endswith("poison.pdf"):
         os.kill(os.getpid(), signal.SIGKILL)
-    if name.endswith("freeze.pdf") and not os.path.exists("frozen"):
+    if name.endswith("freeze.pdf") and not os.path.lexists("frozen"):
         os.kill(os.getppid(), signal.SIGSTOP)  # so that the test can look before the driver acts
-        os.mkdir("frozen")
+        os.symlink(f"/proc/{os.getpid()}", "frozen")
         os.kill(os.getpid(), signal.SIGSTOP)
 
 if "podbake.runtime.batch.worker" in sys.orig_argv:
     sys.addaudithook(sabotage)
+elif "podbake.cli" in sys.orig_argv:
+    import asyncio
+
+    real = asyncio.timeout
+    asyncio.timeout = lambda delay: real(0 if delay == 1 and os.path.exists("frozen") else delay)
 """
 
 
@@ -137,7 +143,8 @@ class Batch:
         return [*self.prefix, sys.executable, "-m", "podbake.cli", "batch", *map(str, arguments)]
 
     def start(self, *options, stderr=subprocess.PIPE):
-        return self._spawn(self.command(self.source, self.output, *options), stderr)
+        patient = "--stale-after", 3600  # a worker that is held sends no heartbeat
+        return self._spawn(self.command(self.source, self.output, *patient, *options), stderr)
 
     def run(self, *options):
         return finish(self.start(*options))

@@ -71,6 +71,12 @@ class Client(httpx.Client):
         assert response.status_code == 202, response.text
         return response.headers["Location"]
 
+    def finished(self, path):
+        """The job at that path, once it has ended."""
+        while (job := self.get(path, params={"wait": 60}).json())["status"] == "running":
+            pass
+        return job
+
     def answers(self, path="/healthz"):
         try:
             return self.get(path).is_success

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from tests.support import EXPECTED
-from tests.support.pod import DOCUMENTS, TRUTH, words
+from tests.support.pod import DOCUMENTS, TRUTH, eventually, words
 
 pytestmark = pytest.mark.slow
 CASES = EXPECTED["documents"]
@@ -123,6 +123,7 @@ def test_bad_option(pod, fields, status, said):
 
 def test_ready_engines_and_boot_log(pod):
     pod.ocr("faint_line.png")
+    eventually(lambda: pod.answers("/readyz"))
     assert pod.get("/readyz").json() == {"ok": True, "state": "ready"}
     engines = pod.get("/v1/ocr/engines").json()
     assert (engines["default"], engines["engines"]["tesseract"]["state"]) == ("tesseract", "ready")

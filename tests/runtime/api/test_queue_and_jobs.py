@@ -14,6 +14,7 @@ from podbake.runtime.errors import BadRequest, OcrError, Unauthorised
 from podbake.runtime.outcomes import PageOutcome, ReadOptions, assemble
 from podbake.runtime.settings import SettingsStore
 from tests.support import free_port
+from tests.support.model_server import ModelServer
 from tests.support.pod import DOCUMENTS, eventually, repeated_pdf
 
 pytestmark = pytest.mark.slow
@@ -34,7 +35,7 @@ def test_job_reports_progress_then_its_result(model_pod, model):
     assert pod.metric(QUEUED) == 2
 
     model.open.set()
-    job = pod.get(path, params={"wait": 60}).json()
+    job = pod.finished(path)
     assert (job["status"], job["result"]["text"]) == ("done", "Testo.\n\n\n\nTesto.")
     assert len(model.requests) == 2, "the blank page was sent to the model"
     assert (pod.metric(QUEUED), pod.metric('podbake_pages_total{result="read"}')) == (0, 2)
@@ -52,7 +53,7 @@ def test_only_the_chosen_pages_are_counted_read_and_written_as_markdown(model_po
     assert "Select fewer" in pod.ocr(pages(9), pages="2-5").json()["detail"]
 
     path = pod.submit(pages(9), **chosen)
-    job = pod.get(path, params={"wait": 60}).json()
+    job = pod.finished(path)
 
     assert (job["num_pages"], job["pages_done"], len(model.requests)) == (3, 3, 3)
     assert [page["index"] for page in job["result"]["pages"]] == [1, 2, 8]
@@ -66,6 +67,17 @@ def test_only_the_chosen_pages_are_counted_read_and_written_as_markdown(model_po
         (table, None),
         (None, 400),
     ]
+
+
+def test_a_job_cancelled_during_extraction_keeps_its_text(model_pod, model):
+    with ModelServer("text") as fields:
+        pod = model_pod(**{"extract.url": fields.url})
+        fields.mode = "hang"
+        path = pod.submit(pages(1), structured="true", schema="invoice")
+        eventually(lambda: fields.running)
+        job = pod.post(f"{path}/cancel").json()
+    assert (job["status"], job["result"]["text"]) == ("failed", "Testo.")
+    assert (pod.get(path).json(), pod.metric(QUEUED)) == (job, 0)
 
 
 def test_a_pod_that_ignores_the_selection_is_an_error():
@@ -126,7 +138,7 @@ def test_short_document_does_not_wait_for_a_long_one(model_pod, model):
     pod.submit(pages(300))
     short = pod.submit(pages(1), max_tokens=77)
     model.open.set()
-    assert pod.get(short, params={"wait": 60}).json()["status"] == "done"
+    assert pod.finished(short)["status"] == "done"
     assert [request["max_tokens"] for request in model.requests].index(77) < 200
 
 
@@ -144,7 +156,7 @@ def test_unfetched_results_are_never_dropped_for_room(model_pod):
     eventually(lambda: pod.get("/v1/status").json()["queue"]["jobs"] == 0)
     assert pod.ocr(pages(1), "/v1/ocr/jobs").status_code == 429
     assert pod.get(first).json()["status"] == "done"
-    pod.get(pod.submit(pages(1)), params={"wait": 60})
+    pod.finished(pod.submit(pages(1)))
     assert pod.get(first).status_code == 404
 
 

@@ -32,6 +32,7 @@ def test_sigterm_drains(tmp_path, model):
         model.open.clear()
         request, job = threads.submit(client.ocr, document), client.submit(document)
         eventually(lambda: client.metric("podbake_pages_queued") == 4)
+        polled = threads.submit(client.finished, job)  # an unfetched job is kept for only 10 s
         children = psutil.Process(pod.process.pid).children(recursive=True)
         pod.process.terminate()
         eventually(lambda: client.get("/readyz").json()["state"] == "draining")
@@ -39,7 +40,7 @@ def test_sigterm_drains(tmp_path, model):
         model.open.set()
         assert (refused.status_code, refused.headers["Retry-After"]) == (503, "5")
         assert request.result().json()["text"] == "Testo.\n\nTesto."
-        assert client.get(job, params={"wait": 60}).json()["status"] == "done"
+        assert polled.result()["status"] == "done"
         assert pod.process.wait(60) == 0
     assert not [child for child in children if child.is_running()]
     assert "Traceback" not in pod.log

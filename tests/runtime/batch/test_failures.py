@@ -97,7 +97,7 @@ def test_a_document_that_always_kills_its_worker_is_one_failure(batch):
 def test_a_frozen_worker_is_replaced_and_its_processes_ended(batch):
     write_scan(batch.source / "freeze.pdf", ["court order"])
     batch.sabotage()
-    driver = batch.start("--workers", 1, "--stale-after", 3)
+    driver = batch.start("--workers", 1, "--stale-after", 600)
     wait_for((batch.cwd / "frozen").exists)
     assert batch.processes("tesseract")
     driver.send_signal(signal.SIGCONT)
@@ -105,7 +105,7 @@ def test_a_frozen_worker_is_replaced_and_its_processes_ended(batch):
     result = finish(driver)
 
     assert result.returncode == 0
-    assert "no sign of life for 3 s" in result.stderr
+    assert result.stderr.count("no sign of life for 600 s") == 1
     assert batch.pages() == {"freeze": ["court order"]}
     assert not batch.processes()
 
