@@ -14,6 +14,10 @@ from podbake.fleet.state import Mode
 from podbake.fleet.status import report
 from podbake.fleet.store import Store
 from podbake.resolver.loader import load_profile
+from podbake.runtime.batch.catalog import Catalog
+from podbake.runtime.batch.folder import OutputFolder
+from podbake.runtime.batch.outputs import remove_outputs
+from podbake.runtime.batch.queue import WorkQueue, open_database
 from podbake.runtime.extraction.store import SchemaStore
 from podbake.runtime.settings import SettingsStore
 from tests.support.batch import Batch, write_scan
@@ -125,6 +129,18 @@ def test_a_half_finished_batch_reads_only_the_rest(tmp_path):
         ]
         assert contents(STORED / "batch").items() <= contents(batch.output).items()
         assert len(batch.metrics("half")["page_metrics"]) == 4
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_batchs_outputs_are_known_as_its_own_unless_they_were_edited(tmp_path, edited):
+    folder = OutputFolder(shutil.copytree(STORED / "batch", tmp_path / "out"))
+    if edited:
+        folder.markdown("done").write_text("corrected by hand")
+    with open_database(restore("batch-queue.sql", folder.queue)) as db:
+        catalog = Catalog(db, WorkQueue(db), b"/in")
+        done = catalog.named(b"done.pdf")
+        remove_outputs(folder, done, catalog.verdicts(done))
+    assert [path.name for path in folder.root.rglob("done.*")] == ["done.md"] * edited
 
 
 def test_a_fleets_state(tmp_path):

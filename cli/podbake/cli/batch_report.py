@@ -1,6 +1,7 @@
 """Showing a batch: its progress on stderr, and its outcome or status on stdout."""
 
 import sys
+import textwrap
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,12 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from podbake.cli.console import print_table
-from podbake.core.text import counted
-from podbake.runtime.batch.outputs import OutputFolder
+from podbake.core.text import counted, printable
+from podbake.runtime.batch.folder import OutputFolder
 from podbake.runtime.batch.run import Watcher
-from podbake.runtime.batch.status import STATES, Pace, Status
+from podbake.runtime.batch.status import STATES, Pace, Remark, Status
 
 _LINE_SECONDS = 10
+_LONGEST_REMARK = 300
+_SKIPPED = {
+    "other": "Skipped as neither PDF nor image",
+    "hidden": "Skipped as hidden, a folder counting as one",
+}
 
 
 def describe_pace(pace: Pace) -> str:
@@ -86,6 +92,7 @@ def print_outcome(status: Status, output: Path) -> None:
             f"{counted(pages['blanked'], 'page')} left blank, having twice been read as garbage"
             f" (see drop_reason in the metrics): {', '.join(status.blanked_in)}"
         )
+    _print_remarks(status)
     if failed := documents["failed"]:
         print(f"{counted(failed, 'document')} failed:")
         for failure in status.failures:
@@ -96,6 +103,35 @@ def print_outcome(status: Status, output: Path) -> None:
             "Replace or remove a bad file and run the same command again,"
             " or add --retry-failed to try the same files again."
         )
+
+
+def _print_remarks(status: Status) -> None:
+    for why, files in status.skipped.items():
+        named = _some(files["names"], files["count"])
+        print(f"{_SKIPPED[why]}: {counted(files['count'], 'file')} ({named})")
+    if (textless := status.textless).pages:
+        named = _some(list(textless.first), textless.documents)
+        print(f"{counted(textless.pages, 'page')} with marks or a picture, but no text: {named}")
+    if (displaced := status.displaced).documents:
+        print(
+            f"{counted(displaced.documents, 'document')} written under another name, to spare a"
+            " file that was edited or is not podbake's:"
+        )
+        _print_each(displaced)
+    if (warned := status.warned).pages:
+        print(f"{counted(warned.pages, 'page')} with a warning (see warnings in the metrics):")
+        _print_each(warned)
+
+
+def _some(names: list[str], count: int) -> str:
+    return ", ".join(names) + (f" and {count - len(names):,} more" if count > len(names) else "")
+
+
+def _print_each(remark: Remark) -> None:
+    for name, said in remark.first.items():
+        print(f"  {name}: {printable(textwrap.shorten(said, _LONGEST_REMARK))}")
+    if more := remark.documents - len(remark.first):
+        print(f"  and {counted(more, 'more document')}")
 
 
 def _worker_row(worker: dict[str, Any]) -> list[str]:

@@ -40,7 +40,7 @@ def test_the_shared_documents(batch):
     assert result.returncode == 1
     assert {failure["file"] for failure in batch.summary()["failures"]} == refused
     assert "user_password.pdf: The PDF needs a password" in result.stdout
-    assert "ground_truth.txt" in result.stderr
+    assert re.search(r"neither PDF nor image: .*ground_truth\.txt", result.stdout)
     assert batch.query("SELECT max(attempt_count) FROM work_items") == [(1,)]
     blank = batch.metrics("blank_middle")["page_metrics"][1]
     assert (blank["repair_strategy"], blank["overall_dark_ratio"]) == ("skip_empty", 0)
@@ -57,7 +57,7 @@ def test_every_format_that_ocr_reads_is_read_by_its_name_or_its_bytes(batch):
 
     result = batch.run("--workers", 1)
 
-    assert result.returncode == 0 and "left out" not in result.stderr, result
+    assert result.returncode == 0 and "Skipped" not in result.stdout, result
     assert {".pdf", ".pgm", ".pnm", ".avif"} < set(SUFFIXES)
     assert batch.pages() == {path.stem: ["court order"] for path in batch.source.iterdir()}
 

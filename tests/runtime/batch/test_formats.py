@@ -9,10 +9,11 @@ from podbake.cli.batch_report import watching
 from podbake.runtime.batch.inputs import find_files
 from podbake.runtime.batch.messages import Reading, ReadSettings, Verdict, to_reading
 from podbake.runtime.batch.metrics import document_metrics
-from podbake.runtime.batch.outputs import SPLIT, describe_pages, join_pages
+from podbake.runtime.batch.outputs import describe_pages
 from podbake.runtime.batch.status import Pace
+from podbake.runtime.markdown import SPLIT, join_pages
 from podbake.runtime.outcomes import PageOutcome
-from podbake.runtime.results import Note, Page
+from podbake.runtime.results import Note, Page, Table
 from tests.support import CASES
 from tests.support.batch import split_pages
 
@@ -102,6 +103,19 @@ def test_notes_reach_the_metrics_and_so_do_the_warnings_of_an_older_queue():
 def test_honest_repeats_are_not_sent_to_repair():
     text = (CASES / "model_outputs/honest_repeats.txt").read_text(encoding="utf-8")
     assert read(0, text).cutoff is None
+
+
+@pytest.mark.parametrize(
+    ("facts", "cut"),
+    [
+        ({"source": "ocr"}, True),
+        ({"source": "text_layer"}, False),
+        ({"tables": [Table(bbox=(0, 0, 1, 1), html="<tr><td>nil<td>0" * 12)]}, False),
+    ],
+)
+def test_a_files_own_text_and_a_whole_table_may_repeat_themselves(facts, cut):
+    page = Page(index=0, text="nil\t0\n" * 12, width=1, height=1, **facts)
+    assert (to_reading(PageOutcome(page=page), "test").cutoff is not None) == cut
 
 
 def test_a_log_gets_plain_dated_lines_and_few_of_them(capsys):

@@ -46,6 +46,9 @@ def test_garbage_is_repaired_after_the_main_queue_by_a_worker_on_each_gpu(batch,
         "b": ["Start. ai sensi di legge", *["fine"] * 23, "mended"],
     }
     assert re.search(r"1 page left blank.*a\.tif", result.stdout)
+    cut = "The model repeated itself, so text may be missing."
+    assert f"  b.tif: page 1: {cut}" in result.stdout.splitlines()
+    assert batch.metrics("b")["warnings"] == [{"page_number": 1, "message": cut}]
     assert server.tasks.count("plain") == 4
     main_end, repair_start = batch.query(
         "SELECT max(finished_at) FILTER (WHERE queue_name = 'main'),"

@@ -1,7 +1,8 @@
 import pytest
 
 from podbake.cli.main import run
-from podbake.runtime.batch.plan import card_environments, plan_actors, worker_count
+from podbake.runtime.batch.messages import ReadSettings
+from podbake.runtime.batch.plan import card_environments, describe_change, plan_actors, worker_count
 
 
 @pytest.mark.parametrize(
@@ -12,6 +13,7 @@ from podbake.runtime.batch.plan import card_environments, plan_actors, worker_co
         (["in", "in/a.pdf"], "in/a.pdf: cannot hold the output"),
         (["in", "out", "--engine", "magic"], "no OCR engine named 'magic'"),
         (["in", "out", "--dpi", "0"], "dpi"),
+        (["in", "out", "--text-layer", "never"], "Use auto or off"),
         (["in", "out", "--workers", "0"], "--workers"),
         (["in", "out", "--schema", "nothing"], "nothing"),
         (["in", "out", "--schema", "invoice"], "Extraction needs a text model"),
@@ -47,3 +49,17 @@ def test_extra_workers_share_the_cards():
     assert cards == ["A", "B", "A"]
     assert plan_actors("doctr", {"CPU": 8, "GPU": 2}, 4) == (4, {"num_cpus": 1, "num_gpus": 0.5})
     assert plan_actors("tesseract", {"CPU": 8, "GPU": 2}, None) == (8, {"num_cpus": 1})
+
+
+@pytest.mark.parametrize(
+    ("recorded", "now", "refused"),
+    [
+        ('{"text_layer": null}', "auto", False),
+        ('{"text_layer": null}', "off", True),
+        ('{"text_layer": "off"}', None, True),
+        ("{}", "off", False),  # as version 0.1.0 recorded it
+    ],
+)
+def test_a_run_resumes_with_the_text_layer_that_it_began_with(recorded, now, refused):
+    before = ReadSettings.model_validate_json(recorded)
+    assert ("--text-layer" in describe_change(before, ReadSettings(text_layer=now))) == refused

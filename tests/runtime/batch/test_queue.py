@@ -171,7 +171,7 @@ def test_the_pace_leaves_out_loading_and_pages_read_before(store):
 @pytest.mark.parametrize(
     ("sql", "message"),
     [
-        ("PRAGMA user_version = 2", "written by a newer podbake"),
+        ("PRAGMA user_version = 99", "written by a newer podbake"),
         ("CREATE TABLE work_items (batch_id)", "not a queue of podbake's"),
         (None, "damaged, or not a queue"),
     ],

@@ -15,6 +15,7 @@ from podbake.runtime.batch.plan import BatchOptions
 from podbake.runtime.batch.run import run_batch
 from podbake.runtime.batch.status import read_status
 from podbake.runtime.batch.supervisor import RetryLimits
+from podbake.runtime.outcomes import checked_options
 from podbake.runtime.settings import load_settings
 
 _run, _status = new_app(), new_app()
@@ -77,6 +78,9 @@ def batch(
         int, typer.Option(min=1, help="Seconds of silence before a worker is taken for dead.")
     ] = int(RetryLimits.stale_seconds),
     as_json: _Json = False,
+    text_layer: Annotated[
+        str | None, typer.Option(help="auto takes a born-digital page's own text; off does OCR.")
+    ] = None,
 ) -> None:
     """Read every PDF and scan under INPUT into Markdown under OUTPUT.
 
@@ -93,7 +97,8 @@ def batch(
         from podbake.runtime.extraction import schema_option
 
         schema = schema_option(schema)
-    given = {"lang": lang, "dpi": dpi}
+    asked = checked_options(engine=None, lang=lang, dpi=None, detect=None, text_layer=text_layer)
+    given = {"lang": asked.lang, "dpi": dpi}
     settings = load_settings({key: value for key, value in given.items() if value is not None})
     options = BatchOptions(
         source=source,
@@ -106,6 +111,7 @@ def batch(
         pods=tuple(pods or ()),
         retry_failed=retry_failed,
         patience=RetryLimits(attempts, respawns, stale_after),
+        text_layer=asked.text_layer,
     )
     with watching() as watcher:
         outcome = run_batch(options, settings, watcher)

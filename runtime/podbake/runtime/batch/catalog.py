@@ -11,7 +11,7 @@ import sqlite3
 import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -22,7 +22,9 @@ from podbake.runtime.batch.queue import Lease, WorkQueue, page_ranges
 from podbake.runtime.outcomes import PageOutcome, assemble
 from podbake.runtime.results import Document
 
-_COLUMNS = "id, path, stem, size, mtime_ns, sha256, pages, state, refusal, root, missing"
+_COLUMNS = (
+    "id, path, stem, size, mtime_ns, sha256, pages, state, refusal, root, missing, first_fields"
+)
 _HAS_TEXT = "EXISTS (SELECT 1 FROM pages WHERE document_id = documents.id AND state != 'unread')"
 _LONGEST_STEM = 200  # bytes, which leaves room for a shard's suffix
 
@@ -34,6 +36,7 @@ class Found:
     mtime_ns: int = 0
     error: str | None = None
     is_document: bool = True
+    hidden: bool = False
 
 
 def stem_choices(name: bytes) -> Iterator[str]:
@@ -69,10 +72,20 @@ class Source:
     refusal: str | None  # why none of it can be read
     root: bytes  # the input folder that it was last found in
     missing: bool
+    first_fields: str | None = None  # its fields as JSON, if version 0.1.0 queued it
 
     @property
     def path(self) -> Path:
         return Path(os.fsdecode(os.path.join(self.root, self.name)))
+
+
+@dataclass(frozen=True)
+class Remarks:
+    """What the last lines say of a document that did not fail by it."""
+
+    warned: int = 0  # pages
+    warnings: str | None = None
+    textless: int = 0  # pages with marks or a picture, but no print
 
 
 class Catalog:
@@ -113,6 +126,24 @@ class Catalog:
             ).fetchone()[0]
             for span in page_ranges(pages):
                 self._queue.enqueue("main", document, span)
+
+    def free_stems(self, source: Source) -> Iterator[str]:
+        return filter(self._free, (s for s in stem_choices(source.name) if s != source.stem))
+
+    def rename(self, source: Source, stem: str, in_the_way: Path) -> Source:
+        with self._db:
+            self._db.execute(
+                "UPDATE documents SET stem = ?, folded_stem = ?,"
+                " displaced_by = coalesce(displaced_by, ?) WHERE id = ?",
+                (stem, fold(stem), str(in_the_way), source.id),
+            )
+            self._db.execute(  # a key ends in the stem, which another document may now take
+                "UPDATE work_items SET batch_json = json_set(batch_json, '$.stem', ?1),"
+                " queue_key = substr(queue_key, 1, length(queue_key) - length(?2)) || ?1"
+                " WHERE document_id = ?3",
+                (stem, source.stem, source.id),
+            )
+        return self.get(source.id)
 
     def keep(self, source: Source, found: Found, *, rewrite: bool) -> None:
         """Note that a file is still there with the same bytes; `rewrite` its outputs if lost."""
@@ -212,12 +243,15 @@ class Catalog:
             )
             self._db.execute(f"DELETE {waiting}")
 
-    def published(self, source: Source, failure: str | None, blanked: int) -> None:
+    def published(
+        self, source: Source, failure: str | None, blanked: int, remarks: Remarks | None = None
+    ) -> None:
+        said = astuple(remarks or Remarks())
         with self._db:
             self._db.execute(
-                "UPDATE documents SET state = ?, failure = ?, blanked = ?"
-                " WHERE id = ? AND state = 'settled'",
-                ("failed" if failure else "done", failure, blanked, source.id),
+                "UPDATE documents SET state = ?, failure = ?, blanked = ?, warned = ?,"
+                " warnings = ?, textless = ? WHERE id = ? AND state = 'settled'",
+                ("failed" if failure else "done", failure, blanked, *said, source.id),
             )
 
     def _select(self, where: str, *values: object) -> list[Source]:

@@ -3,46 +3,64 @@
 import asyncio
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
 from podbake.core.errors import InputError
 from podbake.core.files import sha256_of
 from podbake.runtime.batch.catalog import Catalog, Found, Source, printable_name
-from podbake.runtime.batch.outputs import OutputFolder, remove_outputs
+from podbake.runtime.batch.folder import OutputFolder
+from podbake.runtime.batch.outputs import remove_outputs
 from podbake.runtime.batch.queue import WorkQueue
 from podbake.runtime.errors import BadRequest, PageFailed
 from podbake.runtime.pages import Rasteriser
 from podbake.runtime.pages.formats import HEAD_BYTES, SUFFIXES, is_document
 
-_NAMED = 3
+_NAMED = 10
 
 
-def find_files(source: Path, skip: Sequence[Path]) -> Iterator[Found]:
-    """Every file but hidden ones, in an order that does not vary; links are followed."""
+def find_files(
+    source: Path, skip: Sequence[Path], written: Callable[[Path], bool] | None = None
+) -> Iterator[Found]:
+    """The files outside `skip`, in an order that does not vary; links are followed.
+
+    Hidden ones are left out, unless `written` is given: then only those whose real path it claims.
+    """
     if not source.is_dir():
         yield _look_at(source, PurePath(source.name), named=True)
     else:
-        yield from _walk(source, PurePath(), frozenset(map(os.path.realpath, skip)))
+        yield from _walk(source, PurePath(), frozenset(map(os.path.realpath, skip)), written)
 
 
-def _walk(folder: Path, below: PurePath, barred: frozenset[str]) -> Iterator[Found]:
+def survey(source: Path, folder: OutputFolder) -> Iterator[Found]:
+    """Every file but the outputs. A hidden folder is one entry, and is not entered."""
+    return find_files(source, (), OutputFolder(folder.root.resolve()).wrote)
+
+
+def _walk(
+    folder: Path, below: PurePath, barred: frozenset[str], written: Callable[[Path], bool] | None
+) -> Iterator[Found]:
     real = os.path.realpath(folder)
     if real in barred:
         return
     try:
-        names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
+        names = sorted(os.listdir(folder))
     except OSError as error:
         yield Found(os.fsencode(below), error=f"cannot list this folder: {error.strerror}")
         return
     folders = []
     for name in names:
-        if os.path.isdir(folder / name):
+        if written and written(Path(real, name)):
+            continue
+        if name.startswith("."):
+            if written:
+                yield Found(os.fsencode(below / name), is_document=False, hidden=True)
+        elif os.path.isdir(folder / name):
             folders.append(name)
         else:
             yield _look_at(folder / name, below / name)
     for name in folders:
-        yield from _walk(folder / name, below / name, barred | {real})
+        yield from _walk(folder / name, below / name, barred | {real}, written)
 
 
 def _look_at(path: Path, below: PurePath, *, named: bool = False) -> Found:
@@ -67,8 +85,14 @@ def root_of(source: Path) -> Path:
 def require_documents(source: Path, folder: OutputFolder) -> None:
     if not source.exists():
         raise InputError(f"{source}: no such file or folder", "Name a folder of PDFs and scans.")
-    if not any(found.is_document for found in find_files(source, folder.parts)):
+    if not any(found.is_document for found in survey(source, folder)):
         raise InputError(f"{source}: holds no PDF or image", "Name a folder of PDFs and scans.")
+
+
+@dataclass
+class Skipped:
+    count: int = 0
+    names: list[str] = field(default_factory=list)  # the first few
 
 
 @dataclass(eq=False)
@@ -82,12 +106,13 @@ class InputScan:
 
     def __post_init__(self) -> None:
         self._root = root_of(self.source)
+        self.skipped: dict[str, Skipped] = {}
 
     async def review_known(self, *, retry_failed: bool) -> None:
         """Before any work is handed out, so that none is of a file that has since changed."""
         if self.catalog.is_empty():
             return
-        for found in find_files(self.source, self.folder.parts):
+        for found in survey(self.source, self.folder):
             if found.is_document and (known := self.catalog.named(found.name)):
                 await self._review(known, found, retry_failed)
             await asyncio.sleep(0)
@@ -97,20 +122,16 @@ class InputScan:
             self.note(f"no longer in the input, but their outputs are kept: {missing} file(s)")
 
     async def admit_new(self, on_found: Callable[[], None], on_queued: Callable[[], None]) -> None:
-        skipped = 0
-        names: list[str] = []
-        for found in find_files(self.source, self.folder.parts):
+        for found in survey(self.source, self.folder):
             if not found.is_document:
-                skipped += 1
-                names = [*names, printable_name(found.name)][:_NAMED]
+                kind = self.skipped.setdefault("hidden" if found.hidden else "other", Skipped())
+                kind.count += 1
+                kind.names = [*kind.names, printable_name(found.name)][:_NAMED]
             elif self.catalog.named(found.name) is None:
                 on_found()
                 await self._admit(found, *await self._digest(found))
                 on_queued()
             await asyncio.sleep(0)
-        if skipped:
-            more = f" and {skipped - _NAMED} more" if skipped > _NAMED else ""
-            self.note(f"left out, as neither PDFs nor images: {', '.join(names)}{more}")
 
     async def _review(self, known: Source, found: Found, retry_failed: bool) -> None:
         untouched = (known.size, known.mtime_ns) == (found.size, found.mtime_ns)
@@ -132,7 +153,7 @@ class InputScan:
                 "Name another output folder for this input.",
             )
         else:
-            remove_outputs(self.folder, known)
+            remove_outputs(self.folder, known, self.catalog.verdicts(known))
             await self._admit(found, digest, error)
 
     async def _digest(self, found: Found) -> tuple[str | None, str | None]:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from podbake.core.errors import PodbakeError
 from podbake.runtime.channel import frame_head, read_frame
 from podbake.runtime.errors import OcrError
-from podbake.runtime.outcomes import PageOutcome
+from podbake.runtime.outcomes import PageOutcome, TextLayer
 from podbake.runtime.quality import find_cutoff
 from podbake.runtime.results import NO_TEXT, REPEATED, Document, Page
 
@@ -50,7 +50,8 @@ class Verdict:
 
     @property
     def repaired(self) -> bool:
-        return self.repair is not None and self.repair.outcome == "text" and not self.blanked
+        clean = self.repair and self.repair.outcome == "text" and self.repair.text
+        return bool(clean) and not self.blanked
 
     @property
     def final(self) -> Reading:
@@ -60,6 +61,17 @@ class Verdict:
     @property
     def text(self) -> str:
         return "" if self.blanked else self.final.text
+
+    @property
+    def page(self) -> Page:
+        """Its lines may run on past its text."""
+        return self.final.page.model_copy(update={"text": self.text})
+
+    @property
+    def warnings(self) -> list[str]:
+        page = self.final.page.adopt_meta()
+        cut = self.final.cutoff is not None and not self.blanked and not page.noted(REPEATED)
+        return page.warnings + ["The text turned to garbage, and was cut there."] * cut
 
     @property
     def problem(self) -> str | None:
@@ -84,6 +96,7 @@ class ReadSettings(BaseModel):
     lang: str | None = None
     dpi: int | None = None
     max_tokens: int | None = None
+    text_layer: TextLayer | None = None
 
 
 class WorkerConfig(BaseModel):
@@ -211,7 +224,9 @@ def to_reading(outcome: PageOutcome, engine: str) -> Reading:
     )
     if outcome.unread:
         reading.outcome = "empty" if page.noted(NO_TEXT) else "failed"
-    if cutoff := find_cutoff(page.text):
+    # A file's own text is exact, and a whole table may repeat itself honestly.
+    trusted = page.source == "text_layer" or page.tables
+    if not trusted and (cutoff := find_cutoff(page.text)):
         reading.cutoff = cutoff.at
     elif page.noted(REPEATED):  # the engine has cut it already
         reading.cutoff = len(page.text)

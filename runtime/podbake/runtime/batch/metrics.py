@@ -50,6 +50,11 @@ def document_metrics(
             for verdict in verdicts
             if verdict.problem is not None
         ],
+        "warnings": [
+            {"page_number": verdict.first.index + 1, "message": message}
+            for verdict in verdicts
+            for message in verdict.warnings
+        ],
         "page_metrics": [_page_metrics(verdict) for verdict in verdicts],
     }
 
@@ -102,7 +107,9 @@ def _page_metrics(verdict: Verdict) -> dict[str, Any]:
         "garbage_early_stop_applied": first.cutoff is not None,
         **{f"{zone}_dark_ratio": first.dark_ratios.get(zone) for zone in _ZONES},
         "unreadable_chars": count_replacements(verdict.text),
-        "warnings": page.warnings,
+        "source": page.source,
+        "angle": page.angle,
+        "warnings": verdict.warnings,
         "notes": [note.model_dump() for note in page.notes],
     }
     if repair:

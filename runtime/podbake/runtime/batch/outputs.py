@@ -1,122 +1,40 @@
-"""The output folder, and writing a document's files there. Doing it twice changes nothing."""
+"""Writing and removing a document's files. Doing either twice changes nothing.
+
+A file that podbake did not write is never replaced or removed, nor are text and fields that were
+edited since. The metrics tell which is which: they name their input, and hold those files' hashes.
+"""
 
 import asyncio
+import hashlib
 import json
 import os
-import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from podbake.core.errors import InputError
-from podbake.core.files import file_lock, write_atomic
-from podbake.runtime.batch.catalog import Catalog, Source, printable_name
+from podbake.core.errors import PodbakeError
+from podbake.core.files import write_atomic
+from podbake.runtime.batch.catalog import Catalog, Remarks, Source, printable_name
+from podbake.runtime.batch.folder import OutputFolder, content_of, record_in
 from podbake.runtime.batch.messages import ReadSettings, Verdict
 from podbake.runtime.batch.metrics import FORMAT, document_metrics, model_of, reassembly
 from podbake.runtime.batch.queue import Lease, page_ranges
+from podbake.runtime.markdown import join_pages, page_markdown
+from podbake.runtime.results import NO_PRINT
 
-SPLIT = "<--- Page Split --->"
-_LOOKS_LIKE_A_MARKER = re.compile(r"<(?=--- Page Split --->|!--\s*page:)")
+_SOURCE, _HASHES = "source_sha256", "output_sha256"
 _PROGRESS_SECONDS = 5
 _SETTLED_AT_ONCE = 32
 
 
-@dataclass(frozen=True)
-class OutputFolder:
-    root: Path
-
-    @property
-    def parts(self) -> tuple[Path, ...]:
-        return self.root / "markdown", self.root / "json", self.root / "sidecars"
-
-    @property
-    def shards(self) -> "OutputFolder":
-        return OutputFolder(self.root / "sidecars" / "ocr_shards")
-
-    @property
-    def runtime(self) -> Path:
-        return self.root / "sidecars" / "ocr_runtime"
-
-    @property
-    def queue(self) -> Path:
-        return self.runtime / "work_queue.sqlite"
-
-    @property
-    def summary(self) -> Path:
-        return self.runtime / "runtime_summary.json"
-
-    @property
-    def telemetry(self) -> Path:
-        return self.runtime / "gpu_telemetry.jsonl"
-
-    @property
-    def _lock(self) -> Path:
-        return self.runtime / "run.lock"
-
-    def markdown(self, stem: str) -> Path:
-        return self.root / "markdown" / f"{stem}.md"
-
-    def metrics(self, stem: str) -> Path:
-        return self.root / "json" / "metrics" / f"{stem}.metrics.json"
-
-    def progress(self, stem: str) -> Path:
-        return self.root / "json" / "metrics" / f"{stem}.progress.json"
-
-    def structured(self, stem: str) -> Path:
-        return self.root / "json" / "structured" / f"{stem}.json"
-
-    def partial(self, stem: str) -> Path:
-        return self.root / "sidecars" / "ocr_progress" / f"{stem}.partial.md"
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold the folder. The kernel lets go of it however this process ends."""
-        try:
-            self.runtime.mkdir(parents=True, exist_ok=True)
-            self._lock.open("ab").close()
-        except (NotADirectoryError, FileExistsError, PermissionError) as error:
-            raise InputError(
-                f"{self.root}: cannot hold the output ({error.strerror})",
-                "Name a folder that this user may write to.",
-            ) from error
-        for _ in range(20):  # the status command holds it for an instant
-            with file_lock(self._lock, wait=False) as held:
-                if held:
-                    yield
-                    return
-            time.sleep(0.05)
-        raise InputError(
-            f"{self.root}: another run is writing to this folder",
-            "Wait for it to end; `podbake batch status OUTPUT` shows how far it is.",
-        )
-
-    def in_use(self) -> bool:
-        if not self._lock.exists():
-            return False
-        with file_lock(self._lock, shared=True, wait=False) as held:
-            return not held
-
-    def sweep(self) -> None:
-        """Remove the temporary files of writes that a killed run never finished."""
-        written = [self.markdown, self.metrics, self.structured, self.partial]
-        written += [self.shards.markdown, self.shards.metrics]
-        for folder in filter(Path.is_dir, [self.runtime, *(path("").parent for path in written)]):
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    if entry.name.startswith(".") and entry.name.endswith(".partial"):
-                        os.unlink(entry.path)
-
-
-def join_pages(texts: Sequence[str], first_number: int = 1) -> str:
-    """Every page keeps its slot, and no page's own text can pass for a marker."""
-    parts = [_LOOKS_LIKE_A_MARKER.sub(r"<\\", text.strip()) for text in texts]
-    for offset in range(1, len(parts)):
-        parts[offset] = f"\n<!-- page:{first_number + offset} -->\n{SPLIT}\n{parts[offset]}"
-    return "".join(parts).strip("\n") + "\n"
+class FileInTheWay(PodbakeError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} was edited, or is not podbake's", "Move it, and run again.")
+        self.path = path
 
 
 def shard_name(stem: str, pages: range) -> str:
@@ -142,53 +60,166 @@ def write_outputs(
     recipe: ReadSettings,
     structured: dict[str, Any] | None,
 ) -> None:
-    """A document of which no page was read leaves no file that could pass for its text."""
-    stem, name = source.stem, printable_name(source.name)
+    """A document of which no page was read leaves no file that could pass for its text.
+
+    Raises FileInTheWay before it writes anything.
+    """
     if all(verdict.first.lost for verdict in verdicts):
-        remove_outputs(folder, source)
+        remove_outputs(folder, source, verdicts)
         return
-    metrics = document_metrics(name, stem, verdicts, recipe)
-    if shards := _shards(source):
-        metrics |= reassembly(shards)
-    for span in shards:
-        part, shard = verdicts[span.start : span.stop], shard_name(stem, span)
-        write_json(folder.shards.metrics(shard), document_metrics(name, stem, part, recipe))
-        write_atomic(folder.shards.markdown(shard), _markdown(part), durable=True)
-    if structured is None:
-        folder.structured(stem).unlink(missing_ok=True)
-    else:
-        write_json(folder.structured(stem), {"format": FORMAT, "source_file": name, **structured})
-    write_json(folder.metrics(stem), metrics)
-    write_atomic(folder.markdown(stem), _markdown(verdicts), durable=True)
-    write_json(folder.progress(stem), _progress(verdicts, "complete"), durable=False)
-    folder.partial(stem).unlink(missing_ok=True)
+    name, own = printable_name(source.name), _own_files(folder, source, verdicts)
+    texts: dict[Path, bytes] = {}
+    records: dict[Path, bytes] = {}
+    for part in _parts(folder, source, verdicts):
+        metrics = document_metrics(name, source.stem, part.verdicts, recipe)
+        made = {"markdown": _markdown(part.verdicts).encode(errors="replace")}
+        if part.is_whole and structured is not None:
+            made["structured"] = _json({"format": FORMAT, "source_file": name, **structured})
+        if part.is_whole and (shards := _shards(source)):
+            metrics |= reassembly(shards)
+        hashes = {kind: _sha256(content) for kind, content in made.items()}
+        records[part.metrics] = _json(metrics | {_SOURCE: source.sha256, _HASHES: hashes})
+        before = record_in(part.metrics).get(_HASHES, {}) if part.metrics in own else {}
+        for kind, content in made.items():
+            path = part.files[kind]
+            # A file that would be written as it was before may keep any edits.
+            unchanged = before.get(kind) == hashes[kind] and os.path.lexists(path)
+            if not unchanged and content_of(path) != content:
+                texts[path] = content
+    progress = folder.progress(source.stem)
+    for path in (*texts, *records, progress):
+        if path not in own and os.path.lexists(path):
+            raise FileInTheWay(path)
+    # In this order, every file is vouched for, or is what the next run would write, at any kill.
+    outdated = [folder.partial(source.stem)]
+    outdated += [folder.structured(source.stem)] if structured is None else []
+    for path in filter(own.__contains__, outdated):
+        path.unlink()
+    replaced = {path: content for path, content in texts.items() if path in own}
+    for path, content in (replaced | records | texts).items():
+        write_atomic(path, content, durable=True)
+    write_json(progress, _progress(verdicts, "complete"), durable=False)
 
 
 def write_progress(folder: OutputFolder, source: Source, verdicts: Sequence[Verdict]) -> None:
-    write_atomic(folder.partial(source.stem), _markdown(verdicts))
-    write_json(folder.progress(source.stem), _progress(verdicts, "running"), durable=False)
+    paths = *_progress_files(folder, source), folder.metrics(source.stem)
+    own = _own_files(folder, source, verdicts)
+    if all(path in own or not os.path.lexists(path) for path in paths):
+        write_json(folder.progress(source.stem), _progress(verdicts, "running"), durable=False)
+        write_atomic(folder.partial(source.stem), _markdown(verdicts).encode(errors="replace"))
 
 
-def remove_outputs(folder: OutputFolder, source: Source) -> None:
-    paths = [folder.markdown, folder.metrics, folder.structured, folder.progress, folder.partial]
-    for path in paths:
-        path(source.stem).unlink(missing_ok=True)
+def remove_outputs(folder: OutputFolder, source: Source, verdicts: Sequence[Verdict] = ()) -> None:
+    """Only those that podbake wrote. Version 0.1.0's Markdown is known by the verdicts alone."""
+    for path in _own_files(folder, source, verdicts):
+        path.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A whole document or one shard: its metrics, and the files that they vouch for."""
+
+    metrics: Path
+    files: dict[str, Path]
+    verdicts: Sequence[Verdict]
+
+    @property
+    def is_whole(self) -> bool:
+        return "structured" in self.files
+
+
+def _parts(folder: OutputFolder, source: Source, verdicts: Sequence[Verdict]) -> Iterator[_Part]:
+    stem, shards = source.stem, folder.shards
     for span in _shards(source):
-        for path in (folder.shards.markdown, folder.shards.metrics):
-            path(shard_name(source.stem, span)).unlink(missing_ok=True)
+        shard, part = shard_name(stem, span), verdicts[span.start : span.stop]
+        yield _Part(shards.metrics(shard), {"markdown": shards.markdown(shard)}, part)
+    files = {"markdown": folder.markdown(stem), "structured": folder.structured(stem)}
+    yield _Part(folder.metrics(stem), files, verdicts)
+
+
+def _progress_files(folder: OutputFolder, source: Source) -> list[Path]:
+    return [folder.partial(source.stem), folder.progress(source.stem)]
+
+
+def _own_files(folder: OutputFolder, source: Source, verdicts: Sequence[Verdict]) -> list[Path]:
+    """What podbake wrote from this document and nobody has changed, each before its voucher."""
+    if not source.pages:
+        return []
+    own = [path for part in _parts(folder, source, verdicts) for path in _own_of(part, source)]
+    (partial, progress), metrics = _progress_files(folder, source), folder.metrics(source.stem)
+    record = record_in(progress)
+    fits = record.get("total_pages") == source.pages
+    if fits and record.get("status") == "running":
+        return [*filter(content_of, [partial]), progress, *own]
+    if metrics in own:
+        fits |= content_of(progress) == b""  # as a power cut may leave it
+    elif os.path.lexists(metrics):
+        return own
+    return [progress, *own] if fits else own
+
+
+def _own_of(part: _Part, source: Source) -> list[Path]:
+    metrics = record_in(part.metrics)
+    if metrics.get("source_file") != printable_name(source.name):
+        return []
+    if _HASHES not in metrics:
+        return _own_of_first_release(part, source, metrics)
+    if metrics.get(_SOURCE) != source.sha256:
+        return []
+    found = {kind: content_of(path) for kind, path in part.files.items()}
+    intact = [
+        k for k, content in found.items() if content and _sha256(content) == metrics[_HASHES].get(k)
+    ]
+    return [*(part.files[kind] for kind in intact), part.metrics]
+
+
+def _own_of_first_release(part: _Part, source: Source, metrics: dict[str, Any]) -> list[Path]:
+    """Version 0.1.0 recorded no hashes, so its files are compared with what it wrote them from."""
+    own, markdown = [], part.files["markdown"]
+    if part.verdicts:
+        # Pages may have been read since, whose slots it left empty.
+        had_text = [page.get("final_chars") for page in metrics.get("page_metrics", ())]
+        texts = [v.text if had else "" for v, had in zip(part.verdicts, had_text, strict=False)]
+        if content_of(markdown) == join_pages(texts, part.verdicts[0].first.index + 1).encode():
+            own.append(markdown)
+    if source.first_fields is None:  # it was not this queue that wrote them
+        return [*own, part.metrics] if own else []
+    if part.is_whole and (record := record_in(part.files["structured"])):
+        head = {"format": FORMAT, "source_file": metrics["source_file"]}
+        if record == head | (json.loads(source.first_fields) or record):
+            own.append(part.files["structured"])
+    return [*own, part.metrics]
 
 
 def describe_failure(verdicts: Sequence[Verdict]) -> str | None:
+    return _by_sentence((v.first.index, v.problem) for v in verdicts if v.problem is not None)
+
+
+def _by_sentence(said: Iterable[tuple[int, str]]) -> str | None:
     pages = defaultdict(list)
-    for verdict in verdicts:
-        if verdict.problem is not None:
-            pages[verdict.problem].append(verdict.first.index)
+    for index, sentence in said:
+        pages[sentence].append(index)
     return "; ".join(f"{describe_pages(where)}: {why}" for why, where in pages.items()) or None
 
 
+def _remarks(verdicts: Sequence[Verdict]) -> Remarks:
+    return Remarks(
+        warned=sum(bool(verdict.warnings) for verdict in verdicts),
+        warnings=_by_sentence((v.first.index, each) for v in verdicts for each in v.warnings),
+        textless=sum(verdict.final.page.noted(NO_PRINT) for verdict in verdicts),
+    )
+
+
 def write_json(path: Path, value: object, *, durable: bool = True) -> None:
-    text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
-    write_atomic(path, text.encode(errors="replace"), durable=durable)
+    write_atomic(path, _json(value), durable=durable)
+
+
+def _json(value: object) -> bytes:
+    return (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode(errors="replace")
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _shards(source: Source) -> list[range]:
@@ -197,7 +228,8 @@ def _shards(source: Source) -> list[range]:
 
 
 def _markdown(verdicts: Sequence[Verdict]) -> str:
-    return join_pages([verdict.text for verdict in verdicts], verdicts[0].first.index + 1)
+    texts = [page_markdown(verdict.page, verdict.final.engine) for verdict in verdicts]
+    return join_pages(texts, verdicts[0].first.index + 1)
 
 
 def _progress(verdicts: Sequence[Verdict], status: str) -> dict[str, Any]:
@@ -249,15 +281,34 @@ class Publisher:
     async def _publish(self, source: Source) -> None:
         verdicts = self.catalog.verdicts(source)
         fields, fields_error = self.catalog.extraction(source)
-        await asyncio.to_thread(write_outputs, self.folder, source, verdicts, self.recipe, fields)
         problems = (
+            await self._write(source, verdicts, fields),
             source.refusal,
             describe_failure(verdicts),
             fields_error and f"extraction: {fields_error}",
         )
         blanked = sum(verdict.blanked for verdict in verdicts)
-        self.catalog.published(source, "; ".join(filter(None, problems)) or None, blanked)
+        failure = "; ".join(filter(None, problems)) or None
+        self.catalog.published(source, failure, blanked, _remarks(verdicts))
         self._advanced.discard(source.id)
+
+    async def _write(
+        self, source: Source, verdicts: Sequence[Verdict], fields: dict[str, Any] | None
+    ) -> str | None:
+        """Under another stem, if a file is in the way. Gives the problem if none is free."""
+        stems = self.catalog.free_stems(source)
+        while True:
+            try:
+                await asyncio.to_thread(
+                    write_outputs, self.folder, source, verdicts, self.recipe, fields
+                )
+            except FileInTheWay as error:
+                if (stem := next(stems, None)) is None:
+                    return f"{error.message}. {error.hint}"
+                await asyncio.to_thread(remove_outputs, self.folder, source, verdicts)
+                source = self.catalog.rename(source, stem, error.path.relative_to(self.folder.root))
+            else:
+                return None
 
     async def _write_progress(self) -> None:
         advanced, self._advanced = self._advanced, set()

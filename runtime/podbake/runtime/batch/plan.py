@@ -12,6 +12,7 @@ from podbake.runtime.batch.local import run_local
 from podbake.runtime.batch.messages import ReadSettings, Transport, WorkerConfig
 from podbake.runtime.batch.supervisor import RetryLimits, WorkerSlot
 from podbake.runtime.gpu.cards import visible_cards
+from podbake.runtime.outcomes import TextLayer
 from podbake.runtime.pages import Rasteriser
 from podbake.runtime.settings import Settings, find_kind, kind_in
 
@@ -28,6 +29,7 @@ class BatchOptions:
     pods: tuple[str, ...] = ()
     retry_failed: bool = False
     patience: RetryLimits = field(default_factory=RetryLimits)
+    text_layer: TextLayer | None = None
 
 
 def resolve(options: BatchOptions, settings: Settings) -> tuple[ReadSettings, str | None]:
@@ -36,7 +38,11 @@ def resolve(options: BatchOptions, settings: Settings) -> tuple[ReadSettings, st
     if not options.pods:
         engine = kind_in(settings, engine or settings.default_engine).name
     recipe = ReadSettings(
-        engine=engine, lang=settings.lang, dpi=settings.dpi, max_tokens=options.max_tokens
+        engine=engine,
+        lang=settings.lang,
+        dpi=settings.dpi,
+        max_tokens=options.max_tokens,
+        text_layer=options.text_layer,
     )
     if options.schema is None:
         return recipe, None
@@ -50,6 +56,11 @@ def describe_change(before: ReadSettings, now: ReadSettings) -> str:
     """Empty if they read alike. Pods that are left to choose the engine match any."""
     changes = []
     for (name, old), (_, new) in zip(before, now, strict=True):
+        # Version 0.1.0 had no such option, and its runs may go on either way.
+        if name == "text_layer" and (
+            name not in before.model_fields_set or "off" not in (old, new)
+        ):
+            continue
         if str(old).lower() != str(new).lower() and (name != "engine" or (old and new)):
             flag = name.replace("_", "-")
             changes.append(f"--{flag} was {old or 'not set'}, and is now {new or 'not set'}")

@@ -67,9 +67,18 @@ CREATE TRIGGER item_moved AFTER UPDATE OF status, pages ON work_items BEGIN
     WHERE queue_name = new.queue_name AND status = new.status;
 END;
 """
+_VERSION_2 = (
+    "ALTER TABLE documents ADD warned INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE documents ADD warnings TEXT",
+    "ALTER TABLE documents ADD textless INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE documents ADD displaced_by TEXT",
+    # Version 1's outputs have no hashes: this copy shows whether their fields were edited.
+    "ALTER TABLE documents ADD first_fields TEXT",
+    "UPDATE documents SET first_fields = coalesce(structured, 'null')",
+)
 _KIND = DatabaseKind(
     "a queue of podbake's",
-    migrations=[re.split(r"\n(?=CREATE|INSERT)", _SCHEMA)],
+    migrations=[re.split(r"\n(?=CREATE|INSERT)", _SCHEMA), _VERSION_2],
     remedy="Delete it to read every document again, or name another output folder.",
 )
 QueueName = Literal["main", "repair", "extract"]

@@ -15,9 +15,10 @@ from dataclasses import asdict
 from podbake.core.errors import InputError, PodbakeError
 from podbake.runtime.batch import plan, telemetry
 from podbake.runtime.batch.catalog import Catalog
+from podbake.runtime.batch.folder import OutputFolder
 from podbake.runtime.batch.inputs import InputScan, require_documents, root_of
 from podbake.runtime.batch.messages import ReadSettings, WorkerConfig, first_cause
-from podbake.runtime.batch.outputs import OutputFolder, Publisher, write_json
+from podbake.runtime.batch.outputs import Publisher, write_json
 from podbake.runtime.batch.plan import BatchOptions
 from podbake.runtime.batch.queue import QueueName, WorkQueue, get_fact, open_database, set_fact
 from podbake.runtime.batch.status import (
@@ -134,9 +135,9 @@ class _Run:
         if self._options.retry_failed:
             self._queue.reopen_failed()
         self._catalog.cancel_extractions()
-        for record in self._folder.runtime.glob("worker_*.runtime.json"):
+        for record in self._folder.worker_records():
             record.unlink()
-        write_json(self._folder.runtime / "gpu_preflight.json", telemetry.preflight(read_cards()))
+        write_json(self._folder.preflight, telemetry.preflight(read_cards()))
 
     def _check_read_settings(self) -> None:
         recorded, recipe = get_fact(self._db, "recipe"), self._config.recipe
@@ -159,6 +160,8 @@ class _Run:
         async def admit() -> None:
             reading.dispatch()
             await self._scan.admit_new(reading.expect_work, reading.dispatch)
+            skipped = {why: asdict(files) for why, files in self._scan.skipped.items()}
+            set_fact(self._db, "skipped", json.dumps(skipped))
             self._counting = False
             reading.end_input()
 

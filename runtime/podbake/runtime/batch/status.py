@@ -5,15 +5,15 @@ import sqlite3
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from podbake.core.errors import InputError
 from podbake.core.files import atomic_file
 from podbake.runtime.batch.catalog import printable_name
+from podbake.runtime.batch.folder import OutputFolder
 from podbake.runtime.batch.metrics import FORMAT, timestamp
-from podbake.runtime.batch.outputs import OutputFolder
 from podbake.runtime.batch.queue import QueueName, WorkQueue, get_fact, open_database
 from podbake.runtime.batch.supervisor import WorkerSlot
 
@@ -21,6 +21,7 @@ STATES = ("pending", "running", "done", "failed")
 _LISTED = 20
 _STAGES: dict[QueueName, str] = {"main": "reading", "repair": "repairing", "extract": "extracting"}
 _SAMPLES = 300
+_DISPLACEMENT = "'markdown/' || stem || '.md, because of ' || displaced_by"
 _ITEM_COLUMNS = (
     "batch_id, queue_name, queue_key, pages, status, worker_id, attempt_count, started_at,"
     " finished_at, last_heartbeat, last_error"
@@ -51,6 +52,15 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Remark:
+    """One thing that is true of some documents."""
+
+    documents: int = 0
+    pages: int = 0
+    first: dict[str, str] = field(default_factory=dict)  # the first few files, and what of each
+
+
+@dataclass(frozen=True)
 class Status:
     running: bool
     documents: dict[str, int]  # total, done, failed and waiting
@@ -60,6 +70,11 @@ class Status:
     blanked_in: list[str]  # likewise
     pace: Pace | None
     workers: list[dict[str, Any]]
+    warned: Remark = field(default_factory=Remark)
+    textless: Remark = field(default_factory=Remark)
+    displaced: Remark = field(default_factory=Remark)  # to another stem, by a file in the way
+    # Files that are "hidden", and "other" ones that are no documents: their count, and some names.
+    skipped: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 def read_status(output: Path) -> Status:
@@ -100,7 +115,20 @@ def status_of(db: sqlite3.Connection, *, running: bool) -> Status:
         blanked_in=[printable_name(row[0]) for row in blanked_in],
         pace=Pace(**live["pace"]) if live else None,
         workers=live.get("workers", []),
+        warned=_remark(db, "warned", "warned", "warnings"),
+        textless=_remark(db, "textless", "textless", "''"),
+        displaced=_remark(db, "displaced_by IS NOT NULL", "pages", _DISPLACEMENT),
+        skipped=json.loads(get_fact(db, "skipped") or "{}"),
     )
+
+
+def _remark(db: sqlite3.Connection, where: str, pages: str, detail: str) -> Remark:
+    if db.execute("PRAGMA user_version").fetchone()[0] < 2:  # only a run migrates a queue
+        return Remark()
+    chosen = f"FROM documents WHERE {where} AND NOT missing"
+    documents, total = db.execute(f"SELECT count(*), total({pages}) {chosen}").fetchone()
+    first = db.execute(f"SELECT path, {detail} {chosen} LIMIT ?", (_LISTED,))
+    return Remark(documents, int(total), {printable_name(name): said for name, said in first})
 
 
 def failures(db: sqlite3.Connection, most: int = -1) -> Iterator[Failure]:
@@ -171,6 +199,10 @@ def write_summary(
         "generated_at": timestamp(time.time()),
         "documents": status.documents,
         "pages": status.pages,
+        "warned": asdict(status.warned),
+        "textless": asdict(status.textless),
+        "displaced": asdict(status.displaced),
+        "skipped": status.skipped,
         "queue_counts": status.queue_counts,
         "steady_state": steady,
         "workers": [worker.record() for worker in workers],
