@@ -13,7 +13,7 @@ from podbake.core.version import __version__
 # Only the chosen command's module is imported, so that each starts fast.
 COMMANDS = {
     "Build": {
-        "init": "Start a profile, from a requirements file if you have one",
+        "init": "Write a profile for the project in this folder",
         "lock": "Resolve each venv and write its lock",
         "build": "Bake a profile into an image, check it, and load or push it",
         "check": "Check built images against their profiles",

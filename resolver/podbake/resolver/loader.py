@@ -35,11 +35,11 @@ from podbake.resolver.templates import literal
 FILE_NAME = "profile.toml"
 _INSTALLED = Path(__file__).resolve().parents[1] / "profiles"
 BUILT_IN = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).resolve().parents[3] / "profiles"
-_DEBIAN_TARGETS = {
+DEBIAN_TARGETS = {
     "bookworm": Platform("3.11", "2.36", python_patch=2),
     "trixie": Platform("3.13", "2.41", python_patch=5),
 }
-_SUPPLIED = [f"3.{minor}" for minor in range(10, 15)]
+SUPPLIED_PYTHONS = [f"3.{minor}" for minor in range(10, 15)]
 
 
 @dataclass(frozen=True)
@@ -220,7 +220,7 @@ def _base(file: ProfileFile, path: Path, lock: BaseLock, architecture: Architect
                 "Remove it." if table.glibc else f"For another Python on Debian: {FORMAT_2_HINT}",
             )
         suite = table.debian or "bookworm"
-        own = replace(_DEBIAN_TARGETS[suite], architecture=architecture)
+        own = replace(DEBIAN_TARGETS[suite], architecture=architecture)
         base = Base(suite, target=own, pythons={own.python: own.python_full_version})
     elif table.debian:
         raise InputError(f"{path}: base has both debian and image", "Keep one of them.")
@@ -240,10 +240,10 @@ def _base(file: ProfileFile, path: Path, lock: BaseLock, architecture: Architect
 def _with_python(base: Base, python: str, lock: BaseLock, path: Path) -> Platform:
     if python in base.pythons:
         return replace(base.target, python=python, python_patch=patch_of(base.pythons[python]))
-    if python not in _SUPPLIED and (base.debian or lock.glibc):
+    if python not in SUPPLIED_PYTHONS and (base.debian or lock.glibc):
         raise InputError(
             f"{path}: the base lacks Python {python}",
-            f"Choose one that podbake can supply: {', '.join(_SUPPLIED)}.",
+            f"Choose one that podbake can supply: {', '.join(SUPPLIED_PYTHONS)}.",
         )
     return replace(base.target, python=python, python_patch=lock.python_patch(python) or 0)
 
