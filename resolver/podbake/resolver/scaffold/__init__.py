@@ -115,7 +115,7 @@ def _dependencies(
 def _add_program(draft: Draft, project: Project | None, listed: Path | None) -> str:
     """Gives a line on what the image starts."""
     top, installed = draft.top, project if project and project.is_package else None
-    package = installed and _project.package_of(installed)
+    package = _project.package_of(installed) if installed else None
     scripts = _project.scripts_of(installed) if installed else []
     extend(draft.venv, "imports", [package.name] if package else [])
     if not (installed or draft.files):
@@ -182,7 +182,7 @@ def propose(
         refer_to_requirements(draft, listed, path.parent, progress)
         found["needs"] = str(listed)
     limits = [project, *project.members[1:] * (not project.name)] if project else [here]
-    suite = translation and translation.suite
+    suite = translation.suite if translation else None
     draft.base, found["Python"] = _project.choose_python(limits, here, installs.python, suite)
     found["starts"] = _add_program(draft, project, listed)
     for entry in (each for each in draft.files if each["source"].is_dir()):
@@ -192,5 +192,6 @@ def propose(
     if not is_named:
         words = re.findall(r"[A-Za-z0-9]+", (project and project.name) or here.folder.name)
         draft.top["name"] = "-".join(words).lower() or "app"
-    remaining = tuple(translation.remaining) if translation else ()
-    return Proposal(path, draft.render(path.parent), found, translation and docker, remaining)
+    if not translation:
+        return Proposal(path, draft.render(path.parent), found)
+    return Proposal(path, draft.render(path.parent), found, docker, tuple(translation.remaining))

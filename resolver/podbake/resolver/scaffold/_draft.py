@@ -11,8 +11,8 @@ import tomli_w
 from podbake.resolver.profile_file import PROFILE_VERSION
 
 _WIDTH = 100
-_ORDER = ("name", "description", "no-index", "find-links", "args", "env", "labels", "user")
-_ORDER += ("workdir", "entrypoint", "cmd", "expose", "volumes", "healthcheck", "stop-signal")
+_ORDER = ["name", "description", "no-index", "find-links", "args", "env", "labels", "user"]
+_ORDER += ["workdir", "entrypoint", "cmd", "expose", "volumes", "healthcheck", "stop-signal"]
 
 
 @dataclass

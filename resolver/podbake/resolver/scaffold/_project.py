@@ -14,8 +14,8 @@ from podbake.resolver.loader import DEBIAN_TARGETS, SUPPLIED_PYTHONS
 from podbake.resolver.project_locks.poetry import allows
 from podbake.resolver.pyproject import Project, well_formed
 
-_REQUIREMENTS = ("requirements.txt", "requirements/production.txt", "requirements/prod.txt")
-_REQUIREMENTS += ("requirements/base.txt", "requirements.in")
+_REQUIREMENTS = ["requirements.txt", "requirements/production.txt", "requirements/prod.txt"]
+_REQUIREMENTS += ["requirements/base.txt", "requirements.in"]
 _DOCKERFILES = ("dockerfile", "containerfile", "docker/dockerfile", ".docker/dockerfile")
 _MODULES = ("main", "app", "server", "wsgi", "asgi", "api", "run", "__main__")
 _APPLICATION = re.compile(r"^(\w+)(?:: *\w+)? *= *(?:\w+\.)?(FastAPI|Starlette|Flask)\(", re.M)
