@@ -1,16 +1,13 @@
 """Ordinary files of an application, with made-up secrets and with harmless look-alikes.
 
-A model wrote and labelled them, before the rules that they measure.
-`python -m tests.checks.secret_samples FOLDER` writes them out, for another scanner.
+They are model-labelled, and the rules are fitted to them.
 """
 
 import base64
 import json
 import random
 import string
-import sys
 import uuid
-from pathlib import Path
 
 _chance = random.Random(2)
 _UPPER = string.ascii_uppercase + string.digits
@@ -184,10 +181,3 @@ HARMLESS = {
     f"{hexa(16)}</publicKeyToken>\n",
     "response.json": json.dumps({"nextPageToken": word(24), "token_type": "Bearer"}),
 }
-
-
-if __name__ == "__main__":
-    for kind, files in (("leaks", LEAKS), ("harmless", HARMLESS)):
-        for name, text in files.items():
-            (path := Path(sys.argv[1], kind, name)).parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8")

@@ -290,6 +290,8 @@ def test_the_samples_are_told_apart():
         "DB_PASSWORD=${DB_PASSWORD:-%s}\n",
         "AccountName=shop;AccountKey=%s;",
         "<password>%s</password>",
+        "data:\n  password: %s==\n",
+        'password: str | None = "%s"',
         "curl -u admin:%s https://example.test",
     ],
 )
@@ -305,6 +307,11 @@ def test_nearly_every_generated_token_is_found(letters):
     chance = random.Random(0)
     tokens = ["".join(chance.choices(letters, k=24)) for _ in range(200)]
     assert sum(bool(secret_in(f'token = "{each}"', "/app/a.py")) for each in tokens) >= 190
+
+
+def test_a_sentence_about_a_token_holds_none():
+    assert secret_in('msgstr "Nowy token potwierdzania konta"', "/app/pl.po") is None
+    assert secret_in('throw Error("bad token "+t);if(e){r=n("b")}', "/app/a.min.js") is None
 
 
 def test_a_simple_password_counts_only_outside_tests_and_documents():

@@ -36,7 +36,9 @@ _QUOTE = r"""\\?["'`]"""
 _LINK = "|".join(
     (
         r"\s{1,40}value(?:Q?)[ \t]*[:=]|,\s{0,40}QvalueQ:",  # in a record of name and value
-        r"\]?[ \t]{0,40}(?::[ \t]*[\w.\[\] |]{1,40}=|=>|[:?]?=|:)(?:[ \t]*[\w.]{1,40}\((?=b?Q))?",
+        # After a type comes a string or a call. Otherwise its "=" is the end of a base64 value.
+        r"\]?[ \t]{0,40}(?::[ \t]*[\w.\[\] |]{1,40}=(?=[ \t]*(?:[\w.]{1,40}\()?b?Q)|=>|[:?]?=|:)"
+        r"(?:[ \t]*[\w.]{1,40}\((?=b?Q))?",
         r">",  # in an XML element
         r"(?P<loose>[,(](?=[ \t]*b?Q)|[ \t])",  # the next argument, or the next word
     )
@@ -60,7 +62,7 @@ _SECRET_NAME = re.compile(
 )
 _NO_SECRET_NAME = re.compile(
     r"(?:pub(?:lic|lishable)?|site|cache|gpg|pgp|host|idempotency|primary|foreign|partition|sort"
-    r"|object|routing|page|next|sync|continuation|csrf|xsrf|max|[be]os|pad|unk|existing|pull)"
+    r"|object|routing|page|next|sync|continuation|csrf(?:middleware)?|xsrf|max|[be]os|pad|unk|existing|pull)"
     r"[_.-]?(?:key|token|keytoken|secret)$"
 )
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -177,6 +179,8 @@ def _holds(match: re.Match[str], text: str, setting: Setting) -> bool:
             value = default[1]
         elif _NO_ASSIGNMENT.search(before):
             return False
+    if match["loose"] and not match["quote"] and value.isalpha() and value.islower():
+        return False  # the next word of a sentence
     if (match["loose"] or (setting.code and not match["quote"])) and not is_generated(value):
         return False
     return is_secret(name, value, setting)
