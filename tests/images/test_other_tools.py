@@ -12,9 +12,12 @@ import pytest
 
 from podbake.images.contents import read_manifest
 from podbake.images.explain.sbom import sbom
-from podbake.images.registry import push
+from podbake.images.layout import write_layout
+from podbake.images.registry import pull, push, push_index
 from tests.images.registry.servers import Answer, serving
+from tests.images.samples import image_of, new_name, new_tars
 from tests.support.docker import stop, wait_until
+from tests.support.layers import tar_of
 from tests.support.programs import conda_programs
 
 pytestmark = pytest.mark.image
@@ -24,7 +27,7 @@ PROGRAM = ["/opt/podbake/venvs/app/bin/python", "-c", "import till; print(till.V
 @pytest.fixture
 def shipped(workshop, open_registry, tmp_path):
     workshop.wheel("till", "2.5")
-    workshop.simple("till")
+    workshop.simple("till", base="")
     image = workshop.bake()
     (document := tmp_path / "sbom.cdx.json").write_bytes(sbom(image, workshop.cache))
     name = f"{open_registry.address}/other-tools"
@@ -65,15 +68,44 @@ def state():
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def test_podman_pulls_and_runs_it(shipped, run, state):
+@pytest.fixture
+def podman(state):
     podman = ["podman", "--root", state / "data", "--runroot", state / "run"]
     podman += ["--tmpdir", state / "tmp", "--network-config-dir", state / "networks"]
     podman += ["--cgroup-manager", "cgroupfs", "--events-backend", "none", "--runtime", "runc"]
     podman += ["--storage-driver", "overlay", "--storage-opt", "overlay.skip_mount_home=true"]
+    return podman
+
+
+def test_podman_pulls_and_runs_it(shipped, run, podman):
     # Podman's own limits may be above what this process is allowed.
     options = ["--rm", "--network=none", "--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024"]
     run(*podman, "pull", "--tls-verify=false", shipped.reference)
     assert run(*podman, "run", *options, "--pull=never", shipped.reference, *PROGRAM) == "2.5\n"
+
+
+def test_podman_takes_each_architecture_from_an_index(open_registry, cache, run, podman):
+    images = {name: image_of(new_tars(2), name) for name in ("amd64", "arm64")}
+    name = f"{open_registry.address}/{new_name()}:1"
+    push_index(list(images.values()), name, cache, sboms=[b"{}"] * 2)
+    for architecture, image in images.items():
+        pulled = run(*podman, "pull", "--tls-verify=false", "--arch", architecture, name)
+        assert f"sha256:{pulled.strip()}" == image.config_digest
+
+
+def test_a_base_that_skopeo_packed_with_zstd_is_built_on(desk, open_registry, run, podman):
+    key = "-----BEGIN PRIVATE " + f"KEY-----\n{'Qk1hZGVVcA' * 7}\n"
+    files = {"etc/passwd": "root:x:0:0::/root:/bin/sh\n", "etc/group": "root:x:0:\n", "a.key": key}
+    write_layout(image_of([tar_of(files)]), desk.folder / "base", "latest")
+    name = f"{open_registry.address}/{new_name()}"
+    copy = ["skopeo", "copy", "--dest-tls-verify=false", "--dest-compress-format", "zstd"]
+    run(*copy, f"oci:{desk.folder}/base", f"docker://{name}:base")
+    desk.profile("app", "format = 2", base=f'[base]\nimage = "{name}:base"')
+    assert desk.run("build", "app", "--no-check", "--push", f"{name}:app").status == 0
+
+    assert pull(f"{name}:app", desk.cache).layers[0].media_type.endswith("+zstd")
+    assert "/a.key holds a private key" in desk.run("check", "app", "--only", "no-secrets").out
+    run(*podman, "pull", "--tls-verify=false", f"{name}:app")
 
 
 def test_containerd_pulls_and_runs_it(shipped, run, state):
