@@ -82,6 +82,8 @@ def test_podman_pulls_and_runs_it(shipped, run, podman):
     options = ["--rm", "--network=none", "--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024"]
     run(*podman, "pull", "--tls-verify=false", shipped.reference)
     assert run(*podman, "run", *options, "--pull=never", shipped.reference, *PROGRAM) == "2.5\n"
+    history = run(*podman, "history", "--format", "{{.CreatedBy}}", shipped.reference)
+    assert "podbake: Debian: python3" in history.splitlines()
 
 
 def test_podman_takes_each_architecture_from_an_index(open_registry, cache, run, podman):
