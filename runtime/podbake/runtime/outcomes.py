@@ -27,6 +27,11 @@ _CONTEXT = 20
 TextLayer = Literal["auto", "off"]
 
 
+def unless_auto(lang: str | None) -> str | None:
+    """coderai's clients send "auto" for no language in particular."""
+    return None if lang and lang.strip().lower() == "auto" else lang
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     """None takes the setting of the same name."""
@@ -40,6 +45,9 @@ class ReadOptions:
     repair: bool = False
     text_layer: TextLayer | None = None  # whether a PDF's own text may stand in for OCR
     pages: str | None = None  # such as "2-5" or "1,3,7-", counted from 1; None is all
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "lang", unless_auto(self.lang))
 
 
 def _page_ranges(selection: str) -> list[tuple[int, int | None]]:
@@ -87,8 +95,6 @@ def checked_options(
         raise BadRequest(f'"{text_layer}" is no text_layer mode', "Use auto or off.")
     if pages:
         _page_ranges(pages)
-    if lang and lang.lower() == "auto":
-        lang = None
     if detect and detect.lower() not in get_args(DetectMode):
         raise BadRequest(f'"{detect}" is no detect mode', "Use off, layout, detector or both.")
     if lang and not re.fullmatch(LANG_PATTERN, lang):

@@ -1,9 +1,10 @@
-"""The page pipeline: render ahead of the engine, skip blank pages, read, find stamps."""
+"""The page pipeline: prepare pages ahead of the engine, skip blank pages, read, find stamps."""
 
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
@@ -13,9 +14,10 @@ from PIL.Image import Image
 from podbake.runtime.engines.base import Engine, PageOptions
 from podbake.runtime.errors import BadRequest, OcrError, PageFailed, TimedOut
 from podbake.runtime.outcomes import PageOutcome, ReadOptions, assemble, outcomes_of, selected_pages
-from podbake.runtime.pages import Rasteriser, Source, as_file
-from podbake.runtime.results import NO_TEXT, Document, Note, Page
-from podbake.runtime.settings import Settings
+from podbake.runtime.pages import Rasteriser, Rendered, Source, as_file
+from podbake.runtime.pages.reading import PageReading, file_notes
+from podbake.runtime.results import NO_PRINT, NO_TEXT, DetectMode, Document, Note, Page
+from podbake.runtime.settings import Settings, kind_in
 
 if TYPE_CHECKING:
     from podbake.runtime.engines.hub import Engines
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 __all__ = ["DocumentReader", "PageOutcome", "ReadOptions", "Reader", "assemble", "outcomes_of"]
 
 DEFAULT_DPI = 200
+_INK = "page_ink"
 OnPage = Callable[[PageOutcome], None]
 Measure = Callable[[Image], dict[str, float]]
 T = TypeVar("T")
@@ -71,6 +74,14 @@ class _Gate:
         self.slots, self.window = slots, window
         self.rendered = asyncio.Semaphore(window)
         self.reading = asyncio.Semaphore(slots)
+
+
+@dataclass(frozen=True)
+class _PageJob:
+    path: Path
+    index: int
+    dpi: int
+    options: ReadOptions
 
 
 class Reader:
@@ -135,71 +146,85 @@ class Reader:
     async def _page(self, path: Path, options: ReadOptions, index: int) -> PageOutcome:
         engine = self.engine(options)
         dpi = options.dpi or self._settings.dpi or engine.dpi or DEFAULT_DPI
-        gate = self._gate(engine)
-        async with gate.rendered:
-            started = time.monotonic()
-            try:
-                rendered = await self.rasteriser.render(path, index, dpi)
-            except PageFailed as error:
-                return PageOutcome.failed(index, error.detail)
-            bitmap, render_s = rendered.bitmap, time.monotonic() - started
-            if rendered.ink["blank"]:
-                page = Page(index=index, width=bitmap.width, height=bitmap.height)
-                outcome = PageOutcome(page=page, blank=True)
-            else:
-                outcome = await self._read_inked(bitmap, index, options)
-        if outcome.blank or outcome.unread:
-            outcome.page.meta["page_ink"] = rendered.ink
-        outcome.render_s, outcome.dpi, outcome.page.source = render_s, dpi, "ocr"
-        outcome.measures = self._measure(bitmap) if self._measure else {}
+        job = _PageJob(path, index, dpi, options)
+        async with self._gate(engine).rendered:
+            outcome = await self._read_with(engine.name, job)
+            if outcome.unread and outcome.dpi:  # it was rendered, so another engine may do better
+                outcome = await self._fall_back(outcome, job)
+            mode = options.detect or self._settings.detect.mode
+            if mode != "off" and outcome.dpi and not outcome.page.meta.get(_INK, {}).get("blank"):
+                await self._find_marks(outcome, job, mode)
         return outcome.completed()
 
-    async def _read_inked(self, bitmap: Image, index: int, options: ReadOptions) -> PageOutcome:
-        outcome = await self._infer(self.engine(options).name, bitmap, index, options)
-        if outcome.unread:
-            outcome = await self._fall_back(outcome, bitmap, options)
-        mode = options.detect or self._settings.detect.mode
-        if mode != "off":
-            try:
-                outcome.marks = await self._engines.detect(bitmap, outcome.page, mode)
-            except (PageFailed, TimedOut) as error:
-                message = f"Stamps and signatures were not sought: {error.detail}"
-                outcome.page.warn("detection_failed", message)
-        return outcome
+    async def _find_marks(self, outcome: PageOutcome, job: _PageJob, mode: DetectMode) -> None:
+        try:
+            # The page that was read may have been turned, or have lost its colours.
+            shown = await self.rasteriser.render(job.path, job.index, job.dpi)
+            outcome.marks = await self._engines.detect(shown.bitmap, outcome.page, mode)
+        except (PageFailed, TimedOut) as error:
+            message = f"Stamps and signatures were not sought: {error.detail}"
+            outcome.page.warn("detection_failed", message)
 
-    async def _fall_back(
-        self, failed: PageOutcome, bitmap: Image, options: ReadOptions
-    ) -> PageOutcome:
+    async def _fall_back(self, failed: PageOutcome, job: _PageJob) -> PageOutcome:
         for name in self._settings.fallback_engines:
             try:
-                if self._engines.get(name).name == self.engine(options).name:
+                if self._engines.get(name).name == self.engine(job.options).name:
                     continue
-                outcome = await self._infer(name, bitmap, failed.page.index, options)
+                outcome = await self._read_with(name, job)
             except OcrError as error:
                 failed.page.warn("fallback_failed", f"The fallback {name} failed: {error.detail}")
                 continue
-            if not outcome.unread:
+            if outcome.page.text.strip():
                 outcome.recovered = True
                 outcome.page.warn("read_by_fallback", f"Read by {name}, after: {failed.unread}")
                 return outcome
         return failed
 
-    async def _infer(
-        self, name: str, bitmap: Image, index: int, options: ReadOptions
-    ) -> PageOutcome:
-        lang = options.lang or self._settings.lang
-        asked = PageOptions(lang, options.max_tokens, options.max_continuations, options.repair)
-        async with self._gate(self._engines.get(name)).reading:
-            started = time.monotonic()
-            try:
-                page = await self._engines.get(name).read(bitmap, index, asked)
-            except (PageFailed, TimedOut) as error:
-                outcome = PageOutcome.failed(index, error.detail, *bitmap.size)
-            else:
-                outcome = PageOutcome(page=page)
-                if not page.text.strip():
-                    outcome.unread = f"The page has ink, but {name} found no text on it"
-                    page.notes.append(Note(code=NO_TEXT, message=outcome.unread))
-                    page.meta[NO_TEXT] = True  # for clients that know no notes
-        outcome.read_s = time.monotonic() - started
+    async def _read_with(self, name: str, job: _PageJob) -> PageOutcome:
+        options, index = job.options, job.index
+        lines_only = "tables" not in kind_in(self._settings, name).returns
+        prepare = partial(self.rasteriser.prepare, job.path, index, job.dpi, lines_only=lines_only)
+        layer = lines_only and (options.text_layer or self._settings.text_layer) == "auto"
+        started = time.monotonic()
+        try:
+            rendered = await prepare(text_layer=layer)
+        except PageFailed as error:
+            return PageOutcome.failed(index, error.detail)
+        render_s, spent = time.monotonic() - started, list[float]()
+
+        async def see(bitmap: Image, plain: bool) -> Page:
+            lang, repair = options.lang or self._settings.lang, options.repair or plain
+            asked = PageOptions(lang, options.max_tokens, options.max_continuations, repair)
+            async with self._gate(self._engines.get(name)).reading:
+                began = time.monotonic()
+                try:
+                    return await self._engines.get(name).read(bitmap, index, asked)
+                finally:
+                    spent.append(time.monotonic() - began)
+
+        reading = PageReading(see, lambda turn: prepare(text_layer=False, turn=turn), lines_only)
+        outcome = await _outcome(reading, rendered, index, name)
+        if outcome.blank or outcome.unread:
+            outcome.page.meta[_INK] = rendered.ink
+        outcome.page.source = outcome.page.source or "ocr"
+        outcome.page.notes += file_notes(rendered.layout)
+        outcome.render_s, outcome.read_s, outcome.dpi = render_s, sum(spent), job.dpi
+        outcome.measures = self._measure(rendered.bitmap) if self._measure else {}
         return outcome
+
+
+async def _outcome(reading: PageReading, rendered: Rendered, index: int, name: str) -> PageOutcome:
+    width, height = rendered.layout["frame"]
+    if rendered.ink["blank"]:
+        return PageOutcome(page=Page(index=index, width=width, height=height), blank=True)
+    read = reading.from_layer if "lines" in rendered.layout else reading.from_pixels
+    try:
+        page = await read(rendered, index)
+    except (PageFailed, TimedOut) as error:
+        return PageOutcome.failed(index, error.detail, width, height)
+    outcome = PageOutcome(page=page, blank=page.noted(NO_PRINT))
+    if not (outcome.blank or page.text.strip()):
+        outcome.unread = f"The page has ink, but {name} found no text on it"
+        page.notes.append(Note(code=NO_TEXT, message=outcome.unread))
+        page.meta[NO_TEXT] = True  # for clients that know no notes
+    return outcome

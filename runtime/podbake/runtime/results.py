@@ -15,6 +15,7 @@ NO_TEXT, REPEATED = "engine_empty", "repeat_detected"
 # The page pipeline's other notes, and then its warnings.
 NO_PRINT, LAYER_REJECTED = "no_print", "text_layer_rejected"
 LOW_CONFIDENCE, PRINT_MISSED, XFA_FORM = "low_confidence", "print_missed", "xfa_form"
+DAMAGED_PICTURE, UNSEEN_PRINT = "damaged_picture", "no_clear_print"
 
 
 def _empty(value: object) -> bool:

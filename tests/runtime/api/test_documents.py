@@ -1,12 +1,10 @@
 """The API on real documents, read by tesseract."""
 
-import io
-
 import pytest
-from PIL import Image, ImageDraw
 
 from tests.support import EXPECTED
 from tests.support.pod import DOCUMENTS, TRUTH, eventually, words
+from tests.support.scans import photograph, saved, smudged
 
 pytestmark = pytest.mark.slow
 CASES = EXPECTED["documents"]
@@ -61,6 +59,7 @@ def test_reply_has_coderais_shape(pod):
         "height",
         "lines",
         "regions",
+        "source",
         "tables",
     }
     assert (page["index"], page["width"], page["height"]) == (0, 1650, 2350)
@@ -68,15 +67,8 @@ def test_reply_has_coderais_shape(pod):
     assert all(0.5 < line["conf"] == round(line["conf"], 4) <= 1 for line in page["lines"])
 
 
-def _picture_without_text():
-    page, output = Image.new("L", (600, 800), "white"), io.BytesIO()
-    ImageDraw.Draw(page).rectangle((100, 100, 500, 700), fill=90)
-    page.save(output, "PNG")
-    return output.getvalue()
-
-
-def test_inked_page_with_no_text_is_a_failure(pod):
-    response = pod.ocr(_picture_without_text())
+def test_page_of_print_that_gives_no_text_is_a_failure(pod):
+    response = pod.ocr(saved(smudged()))
     document = response.json()
     assert response.status_code == 502
     assert document["error"]["type"] == "ocr_unread"
@@ -85,10 +77,15 @@ def test_inked_page_with_no_text_is_a_failure(pod):
     assert document["pages"][0]["meta"]["page_ink"]["blank"] is False
 
 
+def test_photograph_is_no_failure(pod):
+    response = pod.ocr(saved(photograph()), lang="auto")
+    assert (response.status_code, response.json()["blank_pages"]) == (200, [0])
+
+
 def test_batch_keeps_order_and_each_file_fails_alone(pod):
     names = ["same_stem/atto.pdf", "user_password.pdf", "same_stem/atto.png"]
     files = [("files", (name, (DOCUMENTS / name).read_bytes())) for name in names]
-    files.append(("files", ("foto è.png", _picture_without_text())))
+    files.append(("files", ("foto è.png", saved(smudged()))))
     reply = pod.post("/v1/ocr/batch", files=files).json()
     assert (reply["num_files"], reply["num_ok"]) == (4, 2)
     assert [(r["filename"], r.get("text"), r.get("status")) for r in reply["results"]] == [

@@ -5,9 +5,10 @@ from PIL import Image
 
 from podbake.runtime.pages.formats import HEAD_BYTES, IMAGE_FORMATS, SUFFIXES, is_document, is_pdf
 from podbake.runtime.pages.images import ImageFile
+from tests.support.scans import SCANS
 
 
-@pytest.mark.parametrize("suffix", [suffix for suffix in SUFFIXES if suffix != ".pdf"])
+@pytest.mark.parametrize("suffix", sorted(set(SUFFIXES) - {".pdf", ".heic", ".heif"}))
 @pytest.mark.parametrize("mode", ["L", "RGB"])
 def test_each_listed_format_is_recognised_and_read(tmp_path, suffix, mode):
     Image.new(mode, (40, 30)).save(path := tmp_path / f"scan{suffix}")
@@ -16,6 +17,10 @@ def test_each_listed_format_is_recognised_and_read(tmp_path, suffix, mode):
     assert not is_pdf(content[:100] + b"%PDF-1.7")
     assert suffix in IMAGE_FORMATS[Image.open(io.BytesIO(content)).format].suffixes
     assert ImageFile(io.BytesIO(content), 10_000).render(0, 72, 10_000).size == (40, 30)
+
+
+def test_heic_is_recognised():
+    assert is_document((SCANS / "phone_it.heic").read_bytes()[:HEAD_BYTES])
 
 
 @pytest.mark.parametrize(

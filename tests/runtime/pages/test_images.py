@@ -63,6 +63,27 @@ def test_previews_are_not_pages():
     assert_is_the_page(file, 1)
 
 
+@pytest.mark.parametrize("options", [{}, {"big_tiff": True}, {"compression": "tiff_lzw"}])
+def test_a_tiffs_page_is_reached_without_reading_those_before_it(tmp_path, options):
+    class Counted(io.FileIO):
+        reads = 0
+
+        def read(self, size=-1):
+            self.reads += 1
+            return super().read(size)
+
+    def reads_for_the_last_of(count):
+        blank, path = Image.new("L", (8, 8)), tmp_path / f"{count}.tif"
+        blank.save(path, save_all=True, append_images=[blank] * (count - 2) + [PAGE], **options)
+        with path.open("rb") as stream:
+            assert len(ImageFile(stream, 10**6)) == count
+        with Counted(path) as stream:
+            assert_is_the_page(ImageFile(stream, 10**6), count - 1)
+            return stream.reads
+
+    assert reads_for_the_last_of(40) == reads_for_the_last_of(4)
+
+
 def test_pixel_limit_holds_for_every_frame():
     with pytest.raises(TooLarge):
         opened(PAGE, "TIFF", 3000, save_all=True, append_images=[PAGE.resize((100, 100))])

@@ -70,23 +70,31 @@ def test_missing_page_fails_alone_and_missing_file_is_bad_input(rasteriser, tmp_
         run(rasteriser.count(tmp_path / "gone.pdf"))
 
 
-@pytest.mark.parametrize(
-    ("ending", "said"), [(signal.SIGKILL, "died"), (signal.SIGALRM, "took over 120 s")]
-)
-def test_renderer_that_ends_in_mid_page_costs_that_page(rasteriser, ending, said):
-    async def interrupted():
-        await rasteriser.count(SCAN)
-        worker = psutil.Process(rasteriser._idle[0].process.pid)
-        worker.suspend()
-        page = asyncio.create_task(rasteriser.render(SCAN, 0, 72))
-        await asyncio.sleep(0)
-        worker.send_signal(ending)
-        worker.resume()
-        with pytest.raises(PageFailed, match=said):
-            await page
+async def _interrupted(rasteriser, ending, asking):
+    await rasteriser.count(SCAN)
+    worker = psutil.Process(rasteriser._idle[0].process.pid)
+    worker.suspend()
+    answer = asyncio.create_task(asking)
+    await asyncio.sleep(0)
+    worker.send_signal(ending)
+    worker.resume()
+    return await answer
 
-    run(interrupted())
+
+def test_renderer_that_is_killed_is_replaced_and_asked_again(rasteriser):
+    assert run(_interrupted(rasteriser, signal.SIGKILL, rasteriser.count(SCAN))) == 1
+
+
+def test_page_that_takes_too_long_is_not_tried_again(rasteriser):
+    with pytest.raises(PageFailed, match="took over 120 s"):
+        run(_interrupted(rasteriser, signal.SIGALRM, rasteriser.render(SCAN, 0, 72)))
     assert run(rasteriser.count(SCAN)) == 1
+
+
+def test_page_that_kills_two_renderers_fails(monkeypatch):
+    monkeypatch.setattr("sys.executable", "/bin/false")
+    with closing(Rasteriser(Settings())) as doomed, pytest.raises(PageFailed, match="died twice"):
+        run(doomed.render(SCAN, 0, 72))
 
 
 def test_the_renderer_gets_no_secret(monkeypatch):

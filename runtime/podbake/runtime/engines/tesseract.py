@@ -8,6 +8,7 @@ from podbake.core.platform import usable_cores
 from podbake.runtime.engines.base import PageOptions, WorkerSpec
 from podbake.runtime.engines.languages import tesseract_languages
 from podbake.runtime.engines.resident import PooledEngine
+from podbake.runtime.outcomes import unless_auto
 from podbake.runtime.results import Page
 
 
@@ -20,7 +21,7 @@ class TesseractEngine(PooledEngine):
 
     def spec(self) -> WorkerSpec:
         settings = self.context.settings.tesseract
-        lang = self.context.settings.lang or settings.lang
+        lang = self.context.settings.lang or unless_auto(settings.lang)
         return WorkerSpec(
             name=self.name,
             module="tesseract",

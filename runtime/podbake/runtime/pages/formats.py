@@ -22,6 +22,7 @@ IMAGE_FORMATS = {
     "JPEG2000": ImageFormat(".jp2 .j2k", rb"\0\0\0\x0cjP|\xff\x4f\xff\x51"),
     "PPM": ImageFormat(".pbm .pgm .ppm .pnm", rb"P[1-6f](?:(?:\s|#[^\r\n]*[\r\n])+\d+){2}\s"),
     "AVIF": ImageFormat(".avif", rb"\0\0..ftyp(?:.{4}){0,12}avi[fs]"),
+    "HEIF": ImageFormat(".heic .heif", rb"\0\0..ftyp(?:.{4}){0,12}he(?:i[cxms]|v[cx])"),
 }
 SUFFIXES = (".pdf", *(each for kind in IMAGE_FORMATS.values() for each in kind.suffixes.split()))
 _IMAGE = re.compile(b"|".join(kind.signature for kind in IMAGE_FORMATS.values()), re.DOTALL)

@@ -2,9 +2,12 @@
 
 import io
 import math
-from typing import BinaryIO
+import os
+from typing import BinaryIO, cast
 
+from pi_heif import register_heif_opener
 from PIL import Image, ImageChops, ImageStat, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from podbake.runtime.errors import BadRequest, TooLarge
 from podbake.runtime.pages.formats import IMAGE_FORMATS
@@ -21,6 +24,11 @@ _TURNS = {
 }
 
 Image.MAX_IMAGE_PIXELS = None  # the max_pixels setting is checked instead, on every frame
+register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+
+# Where each page of a recent TIFF begins. Walking to it for each page would take time squared.
+_tiff_pages: dict[tuple[int, ...], list[int]] = {}
+_TIFFS_REMEMBERED = 64
 
 
 def has_colour(bitmap: Image.Image) -> bool:
@@ -81,6 +89,36 @@ def _square_pixels(frame: Image.Image, dpi: tuple[float, float]) -> Image.Image:
     return frame.resize((frame.width, round(frame.height * across / down)))
 
 
+class _TiffFrom(io.RawIOBase):
+    """A TIFF whose header names another of its directories as the first."""
+
+    def __init__(self, stream: BinaryIO, directory: int) -> None:
+        self._stream = stream
+        stream.seek(0)
+        head = stream.read(8)
+        size = 8 if b"+" in head[2:4] else 4  # BigTIFF
+        self._head = head[:size] + directory.to_bytes(size, "little" if head[0] == 73 else "big")
+
+    def read(self, size: int = -1) -> bytes:
+        at, content = self._stream.tell(), self._stream.read(size)
+        patch = self._head[at : at + len(content)]
+        return patch + content[len(patch) :] if patch else content
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._stream.seek(offset, whence)
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+
+def _identity(stream: BinaryIO) -> tuple[int, ...] | None:
+    try:
+        status = os.fstat(stream.fileno())
+    except io.UnsupportedOperation:
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 class ImageFile:
     def __init__(self, stream: BinaryIO, max_pixels: int) -> None:
         self._stream, self._max_pixels = stream, max_pixels
@@ -91,17 +129,31 @@ class ImageFile:
                 "The file is not a PDF or an image, or it is damaged",
                 f"Send a PDF or one of {', '.join(IMAGE_FORMATS)}.",
             ) from error
-        self._frames = [n for n in range(self._frame_count()) if self._is_page(n)] or [0]
+        self._is_tiff = self._image.format == "TIFF"
+        self._check_size()
+        self._frames = self._tiff_directories() if self._is_tiff else range(self._frame_count())
 
     def _frame_count(self) -> int:
         # The further frames of a phone's JPEG are previews and depth maps.
         return 1 if self._image.format == "MPO" else getattr(self._image, "n_frames", 1)
 
-    def _is_page(self, frame: int) -> bool:
-        if is_tiff := self._image.format == "TIFF":
+    def _tiff_directories(self) -> list[int]:
+        identity = _identity(self._stream)
+        key = (*identity, self._max_pixels) if identity else None
+        if key in _tiff_pages:
+            return _tiff_pages[key]
+        assert isinstance(self._image, TiffImageFile)
+        first, pages = self._image.tag_v2.offset, []
+        for frame in range(self._frame_count()):
             self._image.seek(frame)
-        self._check_size()
-        return not (is_tiff and self._image.getexif().get(_SUBFILE_TYPE, 0) & _REDUCED_COPY)
+            self._check_size()
+            if not self._image.tag_v2.get(_SUBFILE_TYPE, 0) & _REDUCED_COPY:
+                pages.append(self._image.tag_v2.offset)
+        if len(_tiff_pages) >= _TIFFS_REMEMBERED:
+            _tiff_pages.clear()
+        if key and pages:
+            _tiff_pages[key] = pages
+        return pages or [first]
 
     def _check_size(self) -> None:
         width, height = self._image.size
@@ -115,7 +167,11 @@ class ImageFile:
         return len(self._frames)
 
     def _page(self, index: int) -> Image.Image:
-        self._image.seek(self._frames[index])
+        if self._is_tiff:
+            from_there = _TiffFrom(self._stream, self._frames[index])
+            self._image = Image.open(cast(BinaryIO, from_there), formats=["TIFF"])
+        else:
+            self._image.seek(index)
         self._check_size()
         dpi = self._image.info.get("dpi", (1, 1))
         return _square_pixels(_plain(_upright(self._image)), dpi)
@@ -129,7 +185,7 @@ class ImageFile:
         return page.resize(size, Image.Resampling.LANCZOS, reducing_gap=2)
 
     def split(self, index: int) -> bytes:
-        if self._frame_count() == 1:
+        if len(self) == 1:
             self._stream.seek(0)
             return self._stream.read()
         page, output = self._page(index), io.BytesIO()

@@ -1,17 +1,26 @@
 """PDF files, through pdfium."""
 
 import io
-import math
 from typing import BinaryIO
 
 import pypdfium2 as pdfium
 from PIL import Image
 
 from podbake.runtime.errors import BadRequest
-from podbake.runtime.pages.images import has_colour
+from podbake.runtime.pages._pdf_page import PdfPage
 
-_POINTS_PER_INCH = 72
-_MAX_SIDE = 32_000  # tesseract's coordinates are 16-bit
+
+def _refusal(stream: BinaryIO) -> BadRequest:
+    """Asked anew: for a PDF without pages, pypdfium2 gives the error of some earlier file."""
+    stream.seek(0)
+    content = stream.read()
+    if handle := pdfium.raw.FPDF_LoadMemDocument64(content, len(content), None):
+        pdfium.raw.FPDF_CloseDocument(handle)
+        return BadRequest("The PDF has no pages", "Get a whole copy of it.")
+    locked = (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY)
+    if pdfium.raw.FPDF_GetLastError() in locked:
+        return BadRequest("The PDF needs a password", "Send a copy without one (qpdf --decrypt).")
+    return BadRequest("The PDF is damaged or cut short", "Get a whole copy of it.")
 
 
 class PdfFile:
@@ -20,13 +29,12 @@ class PdfFile:
         try:
             self._pdf = pdfium.PdfDocument(stream)
         except pdfium.PdfiumError as error:
-            if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
-                raise BadRequest(
-                    "The PDF needs a password", "Send a copy without one (qpdf --decrypt)."
-                ) from error
-            raise BadRequest(
-                "The PDF is damaged, cut short or has no pages", "Get a whole copy of it."
-            ) from error
+            raise _refusal(stream) from error
+
+    @property
+    def is_dynamic_form(self) -> bool:
+        """Its content is XFA, and its pages only ask for another viewer."""
+        return bool(self._pdf.get_formtype() == pdfium.raw.FORMTYPE_XFA_FULL)
 
     def __len__(self) -> int:
         return len(self._pdf)
@@ -36,23 +44,12 @@ class PdfFile:
         if self._pdf.formenv:  # without the tint that a viewer gives to fields
             pdfium.raw.FPDF_SetFormFieldHighlightAlpha(self._pdf.formenv, 0)
 
-    def render(self, index: int, dpi: int, pixels: int) -> Image.Image:
+    def page(self, index: int, dpi: int, pixels: int) -> PdfPage:
         self._show_form_values()
-        page = self._pdf[index]
-        width, height = page.get_size()
-        scale = min(
-            dpi / _POINTS_PER_INCH,
-            math.sqrt(pixels / (width * height)),
-            _MAX_SIDE / max(width, height),
-        )
-        # Sizes are rounded up, so a hair too much would resample a scan by a whole pixel.
-        bitmap = page.render(scale=scale * (1 - 1e-6), prefer_bgrx=True)
-        # pdfium's fastest layout, which Pillow can look at without a copy, red and blue swapped.
-        pixels_of = ((bitmap.width, bitmap.height), bitmap.buffer, "raw")
-        view = Image.frombuffer("RGBX", *pixels_of, "RGBX", bitmap.stride, 1)
-        if has_colour(view):
-            return Image.frombytes("RGB", *pixels_of, "BGRX", bitmap.stride)
-        return view.convert("L")
+        return PdfPage(self._pdf[index], dpi, pixels)
+
+    def render(self, index: int, dpi: int, pixels: int) -> Image.Image:
+        return self.page(index, dpi, pixels).draw()
 
     def split(self, index: int) -> bytes:
         if len(self) == 1:

@@ -1,4 +1,4 @@
-"""A pool of child processes that count, render and split pages."""
+"""A pool of child processes that count, render, prepare and split pages."""
 
 import asyncio
 import os
@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -17,6 +17,7 @@ from PIL import Image
 from podbake.core.platform import usable_cores
 from podbake.runtime.channel import Json, frame_head, raise_if_error, read_frame
 from podbake.runtime.errors import BadRequest, PageFailed
+from podbake.runtime.pages._layout import Layout
 from podbake.runtime.pages.blank import Ink
 from podbake.runtime.processes import child_environment, socket_for_child
 
@@ -32,6 +33,7 @@ _KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_"
 class Rendered:
     bitmap: Image.Image  # upright, "L" or "RGB"
     ink: Ink
+    layout: Layout = field(default_factory=Layout)  # of a prepared page
 
 
 def path_of(nameless: BinaryIO) -> Path:
@@ -49,6 +51,10 @@ def as_file(source: Source) -> Iterator[Path]:
         memory.write(source)
         memory.flush()
         yield path_of(memory)
+
+
+class _KilledError(PageFailed):
+    """The renderer ended before its time was up."""
 
 
 class _Worker:
@@ -100,15 +106,36 @@ class Rasteriser:
         try:
             header, _ = await self._ask(source, do="count")
         except PageFailed as error:
-            raise BadRequest(error.message, "The file is probably damaged.") from error
+            hint = "The file is damaged, or needs more time or memory than there is."
+            raise BadRequest(error.message, hint) from error
         return int(header["pages"])
 
     async def render(
         self, source: Source, index: int, dpi: int, pixels: int | None = None
     ) -> Rendered:
+        """The page as a viewer displays it."""
         pixels = pixels or self._settings.render_pixels
-        header, body = await self._ask(source, do="render", index=index, dpi=dpi, pixels=pixels)
-        return Rendered(Image.frombytes(header["mode"], tuple(header["size"]), body), header["ink"])
+        return await self._bitmap(source, do="render", index=index, dpi=dpi, pixels=pixels)
+
+    async def prepare(
+        self,
+        source: Source,
+        index: int,
+        dpi: int,
+        *,
+        lines_only: bool,
+        text_layer: bool,
+        turn: int = 0,
+    ) -> Rendered:
+        """The page made fit for an engine, or with the text of its own that makes one needless."""
+        how = {"style": "lines" if lines_only else "layout", "text_layer": text_layer, "turn": turn}
+        pixels = self._settings.render_pixels
+        return await self._bitmap(source, do="prepare", index=index, dpi=dpi, pixels=pixels, **how)
+
+    async def _bitmap(self, source: Source, **request: Any) -> Rendered:
+        header, body = await self._ask(source, **request)
+        bitmap = Image.frombytes(header["mode"], tuple(header["size"]), body)
+        return Rendered(bitmap, header["ink"], header["layout"])
 
     async def split(self, source: Source, index: int) -> bytes:
         """That page as a file of its own, which renders the same."""
@@ -130,18 +157,28 @@ class Rasteriser:
         timeout_s = self._settings.raster_timeout_s
         request |= {"max_pixels": self._settings.max_pixels, "timeout_s": timeout_s}
         async with self._turns:
-            with as_file(source) as path, _open(path) as document:
-                worker = self._take()
+            with as_file(source) as path:
                 try:
-                    header, body = await worker.ask(document, request)
-                except ConnectionError as error:
-                    raise PageFailed(_why_ended(worker.end(), timeout_s)) from error
-                except BaseException:
-                    worker.end()
-                    raise
-            self._idle.append(worker)
+                    header, body = await self._attempt(self._take(), path, request)
+                except _KilledError:  # perhaps for want of memory, and through no fault of the file
+                    header, body = await self._attempt(_Worker(), path, request)
         raise_if_error(header)
         return header, body
+
+    async def _attempt(self, worker: _Worker, path: Path, request: Json) -> tuple[Json, bytes]:
+        try:
+            with _open(path) as document:
+                reply = await worker.ask(document, request)
+        except ConnectionError as error:
+            raise _ending(worker.end(), request["timeout_s"]) from error
+        except BadRequest:
+            self._idle.append(worker)
+            raise
+        except BaseException:
+            worker.end()
+            raise
+        self._idle.append(worker)
+        return reply
 
 
 def _open(path: Path) -> BinaryIO:
@@ -151,7 +188,8 @@ def _open(path: Path) -> BinaryIO:
         raise BadRequest(f"The file cannot be opened ({error.strerror})", "Check it.") from error
 
 
-def _why_ended(status: int, timeout_s: int) -> str:
+def _ending(status: int, timeout_s: int) -> PageFailed:
     if status == -signal.SIGALRM:
-        return f"Rendering took over {timeout_s} s (PODBAKE_RASTER_TIMEOUT_S)"
-    return f"The renderer died ({signal.strsignal(-status) if status < 0 else f'exit {status}'})"
+        return PageFailed(f"Rendering took over {timeout_s} s (PODBAKE_RASTER_TIMEOUT_S)")
+    how = signal.strsignal(-status) if status < 0 else f"exit {status}"
+    return _KilledError(f"The renderer died twice ({how})")

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from podbake.core.manifest import VENVS_PATH
 from podbake.runtime.errors import BadRequest
-from podbake.runtime.outcomes import LANG_PATTERN, MAX_DPI, MIN_DPI
+from podbake.runtime.outcomes import LANG_PATTERN, MAX_DPI, MIN_DPI, TextLayer, unless_auto
 from podbake.runtime.settings.engines import EngineKind, EngineSettings, ServedModelSettings
 from podbake.runtime.settings.engines.deepseek import DeepseekSettings
 from podbake.runtime.settings.engines.doctr import DoctrSettings
@@ -84,6 +84,9 @@ class Settings(Section):
         examples=["it", "it+en"],
         description="The language for a request that names none, such as it or it+en. Left empty, "
         "it is the engine's own.",
+    )
+    text_layer: TextLayer = Field(
+        "auto", description="auto: a born-digital page gives its own text; off: always use OCR"
     )
 
     max_concurrency: int = Field(
@@ -177,6 +180,8 @@ class Settings(Section):
     vllm: VllmSettings = Field(default_factory=VllmSettings)
     gpu: GpuSettings = Field(default_factory=GpuSettings)
     extract: ExtractSettings = Field(default_factory=ExtractSettings)
+
+    _no_language = field_validator("lang")(unless_auto)
 
     @field_validator("data")
     @classmethod
