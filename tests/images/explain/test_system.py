@@ -149,6 +149,12 @@ def test_diff_shows_a_security_update_between_profiles_and_lock_folders(locked, 
         assert moved(command, old, new) == expected
 
 
+def test_a_folder_is_compared_only_in_the_locks_that_it_holds(locked, bench, command):
+    (folder := bench.root / "before").mkdir()
+    shutil.copy(locked[0] / "base.lock", folder)
+    assert moved(command, folder, "new") == moved(command, "new", folder) == []
+
+
 def test_a_build_no_longer_stands_for_its_profile_once_the_base_has_moved(locked, command):
     assert answer(command, "diff", "old", "old")["push"] == {"layers": 0, "bytes": 0}
     update_base(locked[0], libc6="2.36-99")

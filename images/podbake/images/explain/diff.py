@@ -65,7 +65,10 @@ def _transfers(old: Image, new: Image) -> tuple[Transfer, Transfer, Transfer]:
 
 
 def _wheel_changes(old: Holdings, new: Holdings) -> Iterator[Change]:
-    for venv in sorted({*old.venvs, *new.venvs}):
+    venvs = {*old.venvs, *new.venvs}
+    if old.lists_all_venvs != new.lists_all_venvs:
+        venvs = set(new.venvs if old.lists_all_venvs else old.venvs)
+    for venv in sorted(venvs):
         before, after = old.venvs.get(venv, {}), new.venvs.get(venv, {})
         for name in sorted({*before, *after}):
             one, other = before.get(name), after.get(name)

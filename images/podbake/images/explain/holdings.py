@@ -45,6 +45,7 @@ class Holdings:
     image: Image | None = None
     manifest: ImageManifest | None = None
     system: System = field(default_factory=System)
+    lists_all_venvs: bool = True  # a folder lacks the locks of other profiles, and of projects
 
 
 def _locked(lock: Lock, named: frozenset[str] = frozenset()) -> dict[str, Held]:
@@ -117,4 +118,5 @@ def of_lock_folder(name: str, architecture: Architecture) -> Holdings | None:
     }
     if not (venvs or base):
         return None
-    return Holdings(name, venvs, system=system_of_locks([base]) if base else System())
+    system = system_of_locks([base]) if base else System()
+    return Holdings(name, venvs, system=system, lists_all_venvs=False)
