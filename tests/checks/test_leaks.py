@@ -385,6 +385,11 @@ def test_a_third_partys_test_file_is_a_note_until_it_is_edited_or_copied(
     assert judged(bench, check, [Wheel("w", {tests: ""})], extra=edited) == ([tests], [])
 
 
+def test_a_key_in_a_third_partys_package_for_tests_is_a_note(bench):
+    wheels = [Wheel("w", {"wtest/certs/a.key": KEY, "w/certs/a.key": KEY})]
+    assert judged(bench, "no-secrets", wheels) == (["w/certs/a.key"], ["wtest/certs/a.key"])
+
+
 def test_npms_settings_count_only_with_a_login(bench):
     files = {
         "a/.npmrc": "engine-strict=true",

@@ -21,6 +21,7 @@ _PACKAGE_ROOT = re.compile(r"^.*/(?:site-packages|dist-packages|node_modules)(?=
 _FOR_TESTS = re.compile(
     r"/_?(?:(?:self|unit)?tests?|testing|test_?data|fixtures|samples?|examples?|demos?|datasets)/"
     r"|/(?:test(?:ing)?_[^/]*|[^/]*_test\.py|conftest\.py)$"
+    r"|^/\w+tests?/"  # a package of helpers for tests, such as python-ldap's slapdtest
     r"|^/torch/bin/",  # the models of PyTorch's C++ tests lie beside their programs
     re.IGNORECASE,
 )

@@ -76,7 +76,9 @@ def _as_text(text: str) -> str:
 def _transfers(difference: Difference) -> list[str]:
     push, pull, whole = difference.push, difference.pull, difference.whole
     if not (push and pull and whole):
-        return ["The bytes to move are unknown, as a side has only locks. `--build` bakes a profile."]
+        return [
+            "The bytes to move are unknown, as a side has only locks. `--build` bakes a profile."
+        ]
     return [
         f"{verb} moves {format_size(part.bytes)} of {format_size(whole.bytes)}: "
         f"{part.layers} of {whole.layers} layers."
