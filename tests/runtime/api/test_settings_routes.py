@@ -36,5 +36,8 @@ def test_a_variable_that_loses_to_a_saved_value_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("PODBAKE_TESSERACT_ENABLED", "true")
     with pod_in_thread(tmp_path) as pod:
         saved = pod.get("/v1/settings").json()["saved"]
+        listed = pod.get("/v1/ocr/engines").json()["engines"]["tesseract"]["reason"]
+        for advice in (pod.ocr(b"").text, pod.get("/readyz").text, listed):
+            assert advice.count("tesseract.enabled has a saved value") == 1
     assert saved == {"tesseract.enabled": "PODBAKE_TESSERACT_ENABLED"}
     assert any("PODBAKE_TESSERACT_ENABLED has no effect" in line for line in phases)

@@ -24,7 +24,7 @@ from podbake.runtime.api import (
 )
 from podbake.runtime.api.docs import docs_page
 from podbake.runtime.api.guard import Guard, error_response, needs_token
-from podbake.runtime.api.service import Service
+from podbake.runtime.api.service import Service, service_of
 from podbake.runtime.api.shapes import internal_error
 from podbake.runtime.bootlog import phase
 from podbake.runtime.console.routes import router as console_router
@@ -102,7 +102,7 @@ async def _explain(request: Request, error: Exception) -> Response:
             return await http_exception_handler(request, error)
         error = OcrError(f"The upload could not be kept: {cause.strerror}", "Check TMPDIR.")
     if isinstance(error, OcrError):
-        return error_response(error)
+        return error_response(error, service_of(request).store.advised(error.detail))
     if isinstance(error, PodbakeError):
         return error_response(OcrError(error.message, error.hint))
     return error_response(internal_error(error))

@@ -1,5 +1,6 @@
 """The engines, their venvs and the GPU: what a pod has and a gateway lacks."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -22,6 +23,13 @@ async def _engines(service: TheService) -> Engines:
 
 
 TheEngines = Annotated[Engines, Depends(_engines)]
+
+
+async def _advised(service: TheService) -> Callable[[str], str]:
+    return service.store.advised
+
+
+_Advised = Annotated[Callable[[str], str], Depends(_advised)]
 
 
 class Readiness(BaseModel):
@@ -57,7 +65,8 @@ async def readiness(
     )
     response.status_code = 200 if state == "ready" else 503
     # The reason names paths and models.
-    return Readiness(ok=state == "ready", state=state, reason=reason if has_access else None)
+    reason = service.store.advised(reason) if reason and has_access else None
+    return Readiness(ok=state == "ready", state=state, reason=reason)
 
 
 @router.get("/v1/manifest", tags=["status"])
@@ -67,9 +76,12 @@ def manifest() -> ImageManifest | None:
 
 
 @router.get("/v1/ocr/engines")
-async def list_engines(engines: TheEngines) -> dict[str, Any]:
+async def list_engines(engines: TheEngines, advised: _Advised = str) -> dict[str, Any]:
     """Each engine's state, instances, VRAM and venv."""
-    return engines.describe()
+    described = engines.describe()
+    for engine in described["engines"].values():
+        engine |= {key: advised(engine[key]) for key in ("reason", "error") if engine.get(key)}
+    return described
 
 
 @router.post("/v1/venvs/{name}/build", status_code=202, responses=problems(400, 404, 503))

@@ -29,9 +29,9 @@ def needs_token(path: str) -> bool:
     return path.startswith(("/v1/", "/boot"))
 
 
-def error_response(error: OcrError) -> Response:
+def error_response(error: OcrError, detail: str = "") -> Response:
     headers = {"Retry-After": str(error.retry_after)} if error.retry_after is not None else None
-    return JSONResponse({"detail": error.detail}, error.status, headers)
+    return JSONResponse({"detail": detail or error.detail}, error.status, headers)
 
 
 def has_token(headers: Headers, token: str) -> bool:

@@ -58,5 +58,5 @@ async def tried_warnings(service: Service) -> list[str]:
         if state == "loading":
             warnings.append("The default engine is still loading, so it is not known to work yet.")
         elif reason:
-            warnings.append(f"The default engine cannot read. {reason}")
+            warnings.append(f"The default engine cannot read. {service.store.advised(reason)}")
     return warnings + standing_warnings(service)

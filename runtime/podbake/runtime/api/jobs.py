@@ -102,6 +102,8 @@ class Jobs:
         job.finished_at = time.monotonic()
         if job.task.cancelled():
             job.error = JobError(status=503, detail="The job was stopped before it finished")
+        elif job.error:
+            job.error.detail = self._store.advised(job.error.detail)
         asyncio.get_running_loop().call_later(settings.job_ttl_s, self._forget, job.id)
         finished = self._finished()
         for older in finished[_UPLOADS_KEPT:]:

@@ -46,11 +46,7 @@ class Extractor:
         else:
             schema = AUTO if field.lower() in AUTO_NAMES else self._store.get(field)
         if not self._settings.enabled:
-            raise BadRequest(
-                "Extraction is turned off",
-                "Enable it under the console's settings, or set PODBAKE_EXTRACT_ENABLED=true "
-                "(a value saved in the console wins over that).",
-            )
+            raise BadRequest("Extraction is turned off", "Set PODBAKE_EXTRACT_ENABLED=true.")
         if not (self._settings.url or (self._servers and self._has_text_model())):
             raise BadRequest(
                 "Extraction needs a text model",

@@ -1,6 +1,7 @@
 """The settings of a running pod."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
@@ -26,6 +27,15 @@ class SettingsStore:
 
     def subscribe(self, subscriber: Subscriber) -> None:
         self._subscribers.append(subscriber)
+
+    def advised(self, complaint: str) -> str:
+        """With a caveat wherever it advises a variable that a saved value would win over."""
+        return complaint + "".join(
+            f" But {key} has a saved value, which wins over the variable: change or forget it in "
+            "the console, under Engines."
+            for key in self.saved
+            if re.search(rf"\b{keys.variable(key)}\b", complaint)
+        )
 
     async def update(self, changes: Mapping[str, Any]) -> Settings:
         """Change editable settings for good; None forgets an earlier change."""
