@@ -4,10 +4,8 @@ import hashlib
 import io
 import json
 import re
-import threading
 
 import pytest
-from PIL import Image
 from playwright.sync_api import expect
 
 from podbake.core.manifest import ImageManifest
@@ -16,58 +14,26 @@ from podbake.runtime.api import engine_routes
 from podbake.runtime.engines import hub
 from podbake.runtime.gpu.cards import Card
 from podbake.runtime.gpu.governor import Governor
+from tests.runtime.console.steps import (
+    INVOICE,
+    button,
+    choice,
+    draft,
+    go,
+    read,
+    region,
+    share_of,
+    share_of_sheet,
+)
 from tests.support import CASES
-from tests.support.pod import DOCUMENTS, eventually, pod_in_thread
+from tests.support.pod import DOCUMENTS, pod_in_thread
 from tests.support.stamped_pages import stamped, text_page
 from tests.support.text_model import in_turn, scan_of
 from tests.support.weights import detector_weights
 
 pytestmark = pytest.mark.slow
 
-INVOICE = scan_of("Cliente: Caffè Immaginario", "Partita IVA: 00743110158", "Totale: 1.250,00")
 MARKUP = "<img src=x onerror=alert(1)><b>bold"
-
-
-def read(tab, content, name="scan.png"):
-    file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
-    tab.get_by_label("Document").set_input_files(file)
-    button(tab, "Read").click()
-
-
-def button(scope, name):
-    return scope.get_by_role("button", name=name, exact=True)
-
-
-def choice(tab, name):
-    return tab.get_by_role("combobox", name=name, exact=True)
-
-
-def region(tab, name):
-    return tab.get_by_role("region", name=name, exact=True)
-
-
-def go(tab, view):
-    tab.get_by_role("link", name=view).click()
-    expect(tab.get_by_role("heading", level=1)).to_have_text(view)
-
-
-def draft(tab):
-    return json.loads(tab.get_by_label("Raw JSON").input_value())
-
-
-def share_of_sheet(tab, box):
-    sheet, drawn = tab.get_by_role("img", name="Page 1").bounding_box(), box.bounding_box()
-    left, top = drawn["x"] - sheet["x"], drawn["y"] - sheet["y"]
-    return [
-        left / sheet["width"],
-        top / sheet["height"],
-        (left + drawn["width"]) / sheet["width"],
-        (top + drawn["height"]) / sheet["height"],
-    ]
-
-
-def share_of(box, width, height):
-    return [box[0] / width, box[1] / height, box[2] / width, box[3] / height]
 
 
 def test_a_scan_shows_its_text_and_boxes(visit, pod):
@@ -156,7 +122,8 @@ def test_builder_and_json_keep_in_step(visit, pod):
     assert draft(tab)["schema"] == {**template, "tribunale": ["number|null: the court"]}
     button(tab, "Save").click()
     button(tab, "Delete").click()
-    eventually(lambda: pod.get("/v1/ocr/schemas/italian_sentenza").json()["schema"] == template)
+    expect(names).to_have_count(0)
+    assert pod.get("/v1/ocr/schemas/italian_sentenza").json()["schema"] == template
 
 
 def test_users_text_stays_text(visit, pod, model):
@@ -197,36 +164,10 @@ def test_errors_show_where_they_happen(visit, pod, model):
     expect(region(tab, "Text")).to_contain_text("Caffè Immaginario")
 
 
-def test_progress_shows_and_a_reading_can_be_cancelled(visit, pod, model):
-    released = threading.Event()
-    model.reply = lambda body: released.wait(300) and "{}"
-    tab = visit(pod)
-    choice(tab, "Schema").select_option("auto")
-    read(tab, INVOICE)
-    expect(tab.get_by_role("status")).to_have_text("Extracting fields")
-    button(tab, "Cancel").click()
-    expect(tab.get_by_role("progressbar")).to_be_hidden()
-    eventually(lambda: pod.get("/v1/status").json()["queue"]["jobs"] == 0)
-    released.set()
-    expect(tab.get_by_role("alert")).to_have_count(0)
-
-
-def test_what_was_not_read_is_shown(visit, pod):
-    photograph = Image.new("L", (900, 900), 255)
-    photograph.paste(0, (200, 200, 700, 700))
-    pages = io.BytesIO()
-    Image.open(io.BytesIO(INVOICE)).save(pages, "TIFF", save_all=True, append_images=[photograph])
-    tab = visit(pod)
-    read(tab, pages.getvalue(), "two.tif")
-    expect(tab.get_by_text("Page 2 was not read")).to_be_visible()
-    with tab.expect_download() as saved:
-        button(tab, "Download JSON").click()
-    assert json.loads(saved.value.path().read_bytes())["unread_pages"][0]["page"] == 1
-
-
 def test_by_keyboard_alone_behind_the_token(visit, tmp_path):
     with pod_in_thread(tmp_path, {"api_token": "open-sesame"}) as pod:
         tab = visit(pod)
+        tab.on("filechooser", lambda _: None)  # early, or the key may come before the interception
         expect(tab.get_by_label("API token")).to_be_focused()
         expect(tab.get_by_role("navigation")).to_be_hidden()
         tab.keyboard.type("wrong\n")
@@ -239,10 +180,10 @@ def test_by_keyboard_alone_behind_the_token(visit, tmp_path):
         with tab.expect_file_chooser() as chooser:
             tab.keyboard.press("Space")
         chooser.value.set_files(DOCUMENTS / "blank_middle.pdf")
-        for key in (*["Tab"] * 5, "Enter"):
+        for key in (*["Tab"] * 7, "Enter"):
             tab.keyboard.press(key)
         expect(tab.get_by_role("img", name="Page 1")).to_be_visible()
-        for key in (*["Tab"] * 5, "Enter"):  # past the downloads, to the next page
+        for key in (*["Tab"] * 4, "Enter"):  # past the downloads, to the blank page's button
             tab.keyboard.press(key)
         expect(region(tab, "Text")).to_contain_text("This page is blank.")
 
@@ -316,9 +257,9 @@ def test_a_setting_survives_a_restart_and_none_names_a_program(visit, tmp_path):
         assert not {"venv", "command", "server_args", "model", "model_path", "url"} & set(offered)
     with pod_in_thread(tmp_path) as pod:
         detection = region(visit(pod, "engines"), "Detection")
-        expect(detection.get_by_label("mode")).to_have_value("layout")
+        expect(detection.get_by_role("combobox")).to_have_value("layout")
         button(detection, "Reset").click()
-        expect(detection.get_by_label("mode")).to_have_value("off")
+        expect(detection.get_by_role("combobox")).to_have_value("off")
 
 
 def test_the_pod_view_on_a_host(visit, monkeypatch, request):

@@ -1,5 +1,7 @@
 // The pod's API. The token lives in this tab's session storage and travels only in a header.
 
+import { parseJson } from "./format.js";
+
 const TOKEN = "podbake-token";
 
 /** "refused" when the token is wrong or missing; "use-schema" to read with one. */
@@ -24,8 +26,13 @@ async function complaint(response) {
     : detail;
 }
 
-export async function request(path, { method = "GET", json, body, signal } = {}) {
-  const headers = {};
+const unanswered = () => {
+  throw new ApiError("The pod does not answer. Check that it is running.", 0);
+};
+
+/** `patience` is for polls, in milliseconds: a pod that hangs is silent, not refusing. */
+export async function send(path, { method = "GET", json, body, signal, patience, ...more } = {}) {
+  const headers = { ...more.headers };
   if (hasToken()) {
     // A header carries bytes, and fetch takes each character for one.
     const encoded = new TextEncoder().encode(sessionStorage.getItem(TOKEN));
@@ -35,18 +42,41 @@ export async function request(path, { method = "GET", json, body, signal } = {})
     headers["Content-Type"] = "application/json";
     body = JSON.stringify(json);
   }
-  const address = new URL(`../${path}`, import.meta.url);
-  const response = await fetch(address, { method, headers, body, signal }).catch(() => {
-    throw new ApiError("The pod does not answer. Check that it is running.", 0);
-  });
+  const late = new AbortController();
+  const timer = patience && setTimeout(() => late.abort(), patience);
+  return fetch(new URL(`../${path}`, import.meta.url), {
+    method,
+    headers,
+    body,
+    cache: "no-store",
+    signal: signal ? AbortSignal.any([signal, late.signal]) : late.signal,
+  })
+    .catch(unanswered)
+    .finally(() => clearTimeout(timer));
+}
+
+export async function request(path, options) {
+  const response = await send(path, options);
   if (response.ok) return response;
   if (response.status === 401) events.dispatchEvent(new Event("refused"));
   throw new ApiError(await complaint(response), response.status);
 }
 
-export async function api(path, options) {
-  const response = await request(path, options);
-  return response.status === 204 ? null : response.json();
+export const jsonOf = async (response) => parseJson(await response.text().catch(unanswered));
+
+export const api = async (path, options) => jsonOf(await request(path, options));
+
+/** The options of a request that is repeated every few seconds. */
+export const POLLING = { patience: 8000 };
+
+/** The pod's status, with its `state` from /readyz and, in `warnings`, why reads would fail. */
+export async function health() {
+  const [status, { state, reason }] = await Promise.all([
+    api("v1/status", POLLING),
+    send("readyz", POLLING).then(jsonOf).catch(unanswered),
+  ]);
+  const unready = reason ? [`The default engine cannot read. ${reason}`] : [];
+  return { ...status, state, warnings: [...unready, ...status.warnings] };
 }
 
 /** For `catch`: a route that this server lacks gives an empty answer. */

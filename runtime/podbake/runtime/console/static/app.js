@@ -1,6 +1,6 @@
 // Signing in, and moving between the views. A view keeps its state while another is shown.
 
-import { api, events, forgetToken, hasToken, pause, setToken } from "./api.js";
+import { api, events, forgetToken, hasToken, pause, POLLING, setToken } from "./api.js";
 import { attempt, errorSlot, h, labelled } from "./dom.js";
 import { enginesView } from "./engines.js";
 import { podView } from "./pod.js";
@@ -77,13 +77,13 @@ document.querySelector("main").append(gate, ...Object.values(views).map((view) =
 events.addEventListener("refused", askForToken);
 addEventListener("hashchange", () => current && navigate());
 signOut.addEventListener("click", () => {
-  forgetToken();
+  sessionStorage.clear();
   location.reload();
 });
 
 // Any other failure is shown by the view that needs the answer.
 if (
-  await api("v1/status").then(
+  await api("v1/status", POLLING).then(
     () => true,
     (error) => error.status !== 401,
   )

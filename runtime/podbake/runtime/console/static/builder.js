@@ -16,7 +16,7 @@ const checkbox = (text, checked, onChange) =>
     text,
   );
 
-function fieldRow(dialect, field, { isTaken, changed, remove }) {
+function fieldRow(dialect, field, { rename, changed, remove }) {
   const row = h("li");
   const item = () => (dialect.isList(field.node) ? dialect.item(field.node) : field.node);
   const withItem = (value) =>
@@ -38,28 +38,41 @@ function fieldRow(dialect, field, { isTaken, changed, remove }) {
     class: "code",
     spellcheck: "false",
   });
-  name.addEventListener("input", () => {
-    const wanted = name.value.trim();
-    fault.textContent = !wanted
-      ? "A field needs a name."
-      : isTaken(wanted)
-        ? "Another field has this name."
-        : "";
-    name.setCustomValidity(fault.textContent);
-    name.ariaInvalid = Boolean(fault.textContent);
-    if (fault.textContent) return;
-    field.name = wanted;
-    changed();
-  });
+  name.addEventListener("input", () => rename(name.value.trim()));
+  field.showFault = (text) => {
+    fault.textContent = text;
+    name.setCustomValidity(text);
+    name.ariaInvalid = Boolean(text);
+  };
+
+  // What the field was under each type that it has had, and as a list, for the way back.
+  const earlier = new Map();
+  let earlierList;
+
+  function changeKind(kind) {
+    const from = item();
+    earlier.set(dialect.kind(from), from);
+    let to = earlier.get(kind) ?? dialect.withKind(from, kind);
+    if (earlier.has(kind) && dialect.canDescribe(from) && dialect.canDescribe(to))
+      to = dialect.withDescription(to, dialect.description(from));
+    reshape(withItem(to));
+  }
+
+  function changeList(on) {
+    if (!on) return reshape(dialect.unlisted((earlierList = field.node)));
+    const list = dialect.listOf(field.node);
+    reshape(earlierList ? dialect.relisted(earlierList, list) : list);
+  }
 
   function draw() {
     const kind = dialect.kind(item());
     const kinds = h("select", {
       "aria-label": "Field type",
       "data-key": "kind",
-      onchange: () => reshape(withItem(dialect.withKind(item(), kinds.value))),
+      onchange: () => changeKind(kinds.value),
     });
-    setOptions(kinds, kind === "other" ? [...KINDS, ["other", "As in the JSON"]] : KINDS, kind);
+    const wasOther = kind === "other" || earlier.has("other");
+    setOptions(kinds, wasOther ? [...KINDS, ["other", "As in the JSON"]] : KINDS, kind);
     const description = h("input", {
       value: dialect.description(field.node),
       "aria-label": "Field description",
@@ -67,9 +80,7 @@ function fieldRow(dialect, field, { isTaken, changed, remove }) {
       disabled: !dialect.canDescribe(item()),
       oninput: () => set(dialect.withDescription(field.node, description.value)),
     });
-    const list = checkbox("List", dialect.isList(field.node), (on) =>
-      reshape(on ? dialect.listOf(field.node) : dialect.unlisted(field.node)),
-    );
+    const list = checkbox("List", dialect.isList(field.node), changeList);
     const required =
       dialect.canRequire &&
       checkbox("Required", field.required, (on) => {
@@ -110,15 +121,36 @@ function fieldRow(dialect, field, { isTaken, changed, remove }) {
 export function fieldBuilder(dialect, group, onChange) {
   const fields = dialect.fields(group());
   const changed = () => onChange(dialect.withFields(group(), fields));
+
+  /** A field takes the name typed for it once that is free, which another's change may bring. */
+  function settleNames() {
+    const typed = (field) => field.typed ?? field.name;
+    const waits = (field) => typed(field) !== field.name;
+    const isFree = (name) => name && !fields.some((field) => field.name === name);
+    const wanted = fields.map(typed);
+    // All at once where possible: two fields may be swapping names.
+    if (wanted.every(Boolean) && new Set(wanted).size === fields.length)
+      for (const field of fields) field.name = typed(field);
+    for (let next; (next = fields.find((field) => isFree(typed(field))));) next.name = typed(next);
+    for (const field of fields) {
+      const fault = typed(field) ? "Another field has this name." : "A field needs a name.";
+      field.showFault(waits(field) ? fault : "");
+    }
+    changed();
+  }
+
   const rowOf = (field) =>
     fieldRow(dialect, field, {
       changed,
-      isTaken: (name) => fields.some((other) => other !== field && other.name === name),
+      rename(name) {
+        field.typed = name;
+        settleNames();
+      },
       remove(row) {
         fields.splice(fields.indexOf(field), 1);
         row.remove();
         adder.focus();
-        changed();
+        settleNames();
       },
     });
   const rows = h("ul", {}, fields.map(rowOf));

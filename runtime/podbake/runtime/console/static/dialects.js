@@ -1,6 +1,8 @@
 // How the field builder reads and changes each type of schema. Every change returns a new value
 // and keeps whatever keywords the builder does not know.
 
+import { isRaw } from "./format.js";
+
 export const KINDS = [
   ["string", "Text"],
   ["number", "Number"],
@@ -16,7 +18,7 @@ const FORMATS = ["date", "codice-fiscale", "partita-iva", "iban"];
 const isKind = (name) => KINDS.some(([kind]) => kind === name);
 
 export const isObject = (value) =>
-  value !== null && typeof value === "object" && !Array.isArray(value);
+  value !== null && typeof value === "object" && !Array.isArray(value) && !isRaw(value);
 const omit = (object, ...keys) =>
   Object.fromEntries(Object.entries(object).filter(([key]) => !keys.includes(key)));
 const asObject = (node) => (isObject(node) ? node : {});
@@ -36,6 +38,7 @@ const jsonschema = {
       jsonschema.description(node),
     ),
   unlisted: (node) => jsonschema.withDescription(node.items, jsonschema.description(node)),
+  relisted: (earlier, list) => ({ ...omit(earlier, "description"), ...list, type: earlier.type }),
   kind(node) {
     if (isOnly(node, "string") && FORMATS.includes(node.format)) return node.format;
     if (!typesOf(node).length && isObject(node?.properties)) return "object";
@@ -113,6 +116,7 @@ const template = {
   withItem: (node, item) => [item, ...node.slice(1)],
   listOf: (node) => [node],
   unlisted: (node) => node[0] ?? "",
+  relisted: (earlier, [item]) => template.withItem(earlier, item),
   kind: (node) => (isObject(node) ? "object" : parseHint(node).kind),
   withKind: (node, kind) => (kind === "object" ? {} : hint({ ...parseHint(node), kind })),
   description: (node) => parseHint(Array.isArray(node) ? node[0] : node).description,

@@ -62,6 +62,9 @@ export function setOptions(select, options, chosen = select.value) {
 /** A place for an error, to stand beside what can cause it. */
 export const errorSlot = () => h("p", { class: "notice bad", role: "alert" });
 
+export const warningNotices = (warnings) =>
+  warnings.map((text) => h("p", { class: "notice warn", role: "alert" }, text));
+
 /** Run an action, and put its failure in `slot`. */
 export async function attempt(slot, action) {
   try {

@@ -1,9 +1,21 @@
 // Engines: what each is doing, its venv and that venv's build, and the settings.
 
-import { api, unlessAbsent } from "./api.js";
-import { attempt, badge, card, drawer, errorSlot, facts, h, heading, show, table } from "./dom.js";
+import { api, health, POLLING, unlessAbsent } from "./api.js";
+import {
+  attempt,
+  badge,
+  card,
+  drawer,
+  errorSlot,
+  facts,
+  h,
+  heading,
+  show,
+  table,
+  warningNotices,
+} from "./dom.js";
 import { bytes } from "./format.js";
-import { settingsCards } from "./settings.js";
+import { settingsForms } from "./settings.js";
 
 const TONES = {
   ready: "good",
@@ -24,15 +36,16 @@ const remark = (text, isFault) => text && h("small", { class: isFault && "fault"
 
 export function enginesView() {
   let watched = null; // the venv whose log is shown
-  let settingsShown = null;
 
   const [pollError, buildError, settingsError] = [errorSlot(), errorSlot(), errorSlot()];
   const serverBuildError = errorSlot();
-  const [overview, helpers, settings] = [
+  const [overview, helpers, warnings] = [
     h("div"),
     h("div", { class: "pair" }),
     h("div", { class: "stack" }),
   ];
+  const drawWarnings = drawer(warnings, warningNotices);
+  const settings = settingsForms();
   const logTitle = h("h3");
   const log = h("pre", { class: "log", tabindex: 0, role: "log", "aria-label": "Build log" });
   const build = h("div", { hidden: true }, logTitle, log);
@@ -129,21 +142,16 @@ export function enginesView() {
 
   const poll = () =>
     attempt(pollError, async () => {
-      const described = await api("v1/ocr/engines");
+      const described = await api("v1/ocr/engines", POLLING);
       // A fleet's gateway lists its pods' engines, and has no venvs of its own.
-      const { log: _, ...vllm } = await api("v1/venvs/vllm/log").catch(unlessAbsent);
+      const { log: _, ...vllm } = await api("v1/venvs/vllm/log", POLLING).catch(unlessAbsent);
       drawOverview({ ...described, canBuild: Boolean(vllm.venv) });
       drawHelpers({ ...described, vllm });
-      if (watched) showBuild(await api(`v1/venvs/${watched}/log`));
+      if (watched) showBuild(await api(`v1/venvs/${watched}/log`, POLLING));
+      drawWarnings((await health()).warnings);
     });
 
-  // Drawn again only if the pod's values changed, so that a look at another view costs no edit.
-  const enter = () =>
-    attempt(settingsError, async () => {
-      const current = await api("v1/settings");
-      if (JSON.stringify(current) !== settingsShown) show(settings, settingsCards(current));
-      settingsShown = JSON.stringify(current);
-    });
+  const enter = () => attempt(settingsError, async () => settings.update(await api("v1/settings")));
 
   const element = h(
     "section",
@@ -153,6 +161,7 @@ export function enginesView() {
       "div",
       { class: "stack" },
       pollError,
+      warnings,
       h("div", { class: "card" }, overview, buildError, build),
       helpers,
     ),
@@ -160,10 +169,10 @@ export function enginesView() {
       "header",
       { class: "heading" },
       h("h2", {}, "Settings"),
-      h("p", {}, "Kept in the pod's data folder, so they survive a restart."),
+      h("p", {}, "A saved value survives a restart, and wins over the pod's variables."),
     ),
     settingsError,
-    settings,
+    settings.element,
   );
   return { element, enter, poll };
 }

@@ -1,7 +1,7 @@
 // The extracted fields, each with its verdict and a way to its place on the page.
 
 import { badge, card, h } from "./dom.js";
-import { count } from "./format.js";
+import { count, isRaw } from "./format.js";
 
 const VERDICTS = {
   not_found: ["not in the text", "bad"],
@@ -10,6 +10,7 @@ const VERDICTS = {
 };
 
 function* leaves(value, steps = []) {
+  if (isRaw(value)) return yield [steps, value.rawJSON];
   const children = value && typeof value === "object" ? Object.entries(value) : [];
   if (!children.length && steps.length) yield [steps, typeof value === "object" ? null : value];
   for (const [key, child] of children) {

@@ -1,7 +1,18 @@
 // Pod: the queue, the GPU, the boot and what the image holds.
 
-import { api, unlessAbsent } from "./api.js";
-import { attempt, badge, card, drawer, errorSlot, facts, h, heading, table } from "./dom.js";
+import { api, health, POLLING, unlessAbsent } from "./api.js";
+import {
+  attempt,
+  badge,
+  card,
+  drawer,
+  errorSlot,
+  facts,
+  h,
+  heading,
+  table,
+  warningNotices,
+} from "./dom.js";
 import { bytes, count, duration } from "./format.js";
 
 const figure = (name, value, note) =>
@@ -10,12 +21,31 @@ const figure = (name, value, note) =>
 const grouped = (number) => number.toLocaleString("en");
 const limit = (most) => (most ? `of at most ${grouped(most)}` : "no limit");
 
-const figures = ({ version, uptime_s: uptime, draining, queue }) => [
-  figure("State", draining ? "Draining" : "Serving", `podbake ${version}`),
-  figure("Up for", duration(uptime), "since it started"),
-  figure("Pages queued", grouped(queue.pages), limit(queue.limit)),
-  figure("Documents", queue.documents, `in hand, ${count(queue.jobs, "job")} among them`),
-];
+const STATES = {
+  ready: ["Serving", "good"],
+  loading: ["Loading", "warn"],
+  draining: ["Draining", "warn"],
+  unavailable: ["Not ready", "bad"],
+};
+const toned = (text, tone) => h("span", { class: `toned ${tone}` }, text);
+
+function figures(status) {
+  // The last numbers are not shown: they would pass for the present ones.
+  if (!status) return figure("State", toned("Not answering", "bad"), "asked every few seconds");
+  const { version, uptime_s: uptime, state, warnings, queue } = status;
+  const said = state === "ready" && warnings.length ? ["Has faults", "warn"] : STATES[state];
+  const arriving = queue.uploads ? `; ${count(queue.uploads, "upload")} arriving` : "";
+  return [
+    figure("State", toned(...said), `podbake ${version}`),
+    figure("Up for", duration(uptime), "since it started"),
+    figure("Pages queued", grouped(queue.pages), limit(queue.limit)),
+    figure(
+      "Documents",
+      queue.documents,
+      `in hand, ${count(queue.jobs, "job")} among them${arriving}`,
+    ),
+  ];
+}
 
 function phase(text) {
   const [, time, event] = /^\[boot (\S+)\] (.*)$/s.exec(text) ?? [null, "", text];
@@ -117,19 +147,22 @@ export function podView() {
   ];
   const release = () =>
     attempt(releaseError, () => api("v1/gpu/release", { method: "POST", json: {} }).then(poll));
+  const warnings = h("div", { class: "stack" });
+  const drawWarnings = drawer(warnings, warningNotices);
   const drawNumbers = drawer(numbers, figures);
   const drawBoot = drawer(boot, (phases) => phases.map(phase));
   const drawGpu = drawer(gpu, (status) => gpuDetails(status, release));
   const drawImage = drawer(image, imageDetails);
 
   async function poll() {
-    await attempt(statusError, async () => {
-      const status = await api("v1/status");
-      drawNumbers(status);
-      drawBoot(status.phases);
-    });
+    let status = null;
+    await attempt(statusError, async () => (status = await health()));
+    drawNumbers(status);
+    drawWarnings(status?.warnings ?? []);
+    if (!status) return;
+    drawBoot(status.phases);
     // A fleet's gateway has no such route, and no GPU.
-    await attempt(gpuError, async () => drawGpu(await api("v1/gpu").catch(unlessAbsent)));
+    await attempt(gpuError, async () => drawGpu(await api("v1/gpu", POLLING).catch(unlessAbsent)));
   }
 
   const element = h(
@@ -140,6 +173,7 @@ export function podView() {
       "div",
       { class: "stack" },
       statusError,
+      warnings,
       numbers,
       h("div", { class: "pair" }, card("Boot", boot), card("GPU", gpuError, gpu, releaseError)),
       card("Image", imageError, image),

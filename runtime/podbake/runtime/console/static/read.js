@@ -1,40 +1,35 @@
 // Read: send a document as a job, follow it, and show what came back.
 
-import { api, events, pause } from "./api.js";
+import { api, events } from "./api.js";
 import { attempt, errorSlot, h, heading, labelled, setOptions, show } from "./dom.js";
 import { bytes, count } from "./format.js";
+import {
+  cancelJob,
+  dropJob,
+  fetchJob,
+  followJob,
+  remember,
+  remembered,
+  submitJob,
+} from "./job.js";
 import { resultView } from "./result.js";
 
-const MISSED_POLLS = 5;
 const DETECTION = [["off"], ["layout"], ["detector"], ["both"]];
-
-// A job that cannot be deleted expires by itself.
-const dropJob = (id) => api(`v1/ocr/jobs/${id}`, { method: "DELETE" }).catch(() => {});
-
-async function follow(job, signal, onProgress) {
-  for (let missed = 0; job.status === "running" && !signal.aborted;) {
-    onProgress(job);
-    try {
-      job = await api(`v1/ocr/jobs/${job.id}?wait=1`, { signal });
-      missed = 0;
-    } catch (error) {
-      const passing = error.status === 0 || error.status > 500;
-      if (signal.aborted || !passing || ++missed > MISSED_POLLS) throw error;
-      await pause(500 * missed);
-    }
-  }
-  return job;
-}
+const TEXT_LAYER = [
+  ["", "default"],
+  ["auto", "use"],
+  ["off", "ignore"],
+];
 
 export function readView() {
   let file = null;
   let running = null; // the AbortController of the reading in hand
-  let jobId = null;
+  let mostBytes = Infinity;
   let wantedSchema;
 
   const picker = h("input", {
     type: "file",
-    accept: ".pdf,image/*",
+    accept: ".pdf,.heic,.heif,image/*",
     "aria-label": "Document",
     onchange: () => choose(picker.files),
   });
@@ -42,10 +37,12 @@ export function readView() {
     "span",
     {},
     h("strong", {}, "Drop a document, or choose one"),
-    h("small", {}, "PDF, PNG, JPEG or TIFF"),
+    h("small", {}, "A PDF, a scan or a photograph"),
   );
   const dropZone = h("label", { class: "drop" }, picker, chosen);
   const [engine, detect, schema] = [h("select"), h("select"), h("select")];
+  const textLayer = setOptions(h("select"), TEXT_LAYER);
+  const pages = h("input", { placeholder: "all", title: "Such as 3, 2-5 or 1,4,7-" });
   const lang = h("input", { placeholder: "default", spellcheck: "false" });
   const [optionsError, failure] = [errorSlot(), errorSlot()];
   const bar = h("progress", { "aria-label": "Progress" });
@@ -68,53 +65,95 @@ export function readView() {
     picker.value = ""; // so that the same file, once changed, can be chosen again
   }
 
-  function showProgress({ stage: name, pages_done: done, num_pages: pages }) {
-    stage.textContent =
-      name === "extracting" ? "Extracting fields" : `Read ${done} of ${count(pages, "page")}`;
-    if (name === "extracting" || !done) bar.removeAttribute("value");
-    else bar.value = done / pages;
+  function drop({ items, files }) {
+    const entry = [...items].find(({ kind }) => kind === "file")?.webkitGetAsEntry();
+    if (!entry?.isDirectory) return choose(files);
+    failure.textContent = `${entry.name} is a folder. Drop one document; podbake batch reads folders.`;
   }
 
-  async function read(signal) {
-    const body = new FormData();
-    const options = {
-      engine: engine.value,
-      detect: detect.value,
-      lang: lang.value.trim(),
-      schema: schema.value,
-      structured: schema.value && "true",
-    };
-    for (const [name, value] of Object.entries(options)) if (value) body.set(name, value);
-    body.set("file", file);
-    const { name } = file;
-    if (jobId) dropJob(jobId);
-    show(result);
-    const submitted = await api("v1/ocr/jobs", { method: "POST", body, signal });
-    jobId = submitted.id;
-    const job = await follow(submitted, signal, showProgress);
-    if (job.result) show(result, resultView(job.result, job.id, name));
-    if (job.error) throw new Error(job.error.detail);
+  function showStage(text, share) {
+    stage.textContent = text;
+    if (share) bar.value = share;
+    else bar.removeAttribute("value");
   }
 
-  async function submit(event) {
-    event.preventDefault();
-    if (running) return;
-    failure.textContent = file ? "" : "Choose a document first.";
-    if (!file) return picker.focus();
+  function showProgress(job) {
+    if (!job) return showStage("The pod does not answer. Still trying");
+    if (job.stage === "extracting") return showStage("Extracting fields");
+    const { pages_done: done, num_pages: all } = job;
+    showStage(`Read ${done} of ${count(all, "page")}`, done / all);
+  }
+
+  const showResult = (job) => show(result, resultView(job.result, job.id, job.filename));
+
+  /** What is shown gives way only to text, or to a reading that went well. */
+  function keepOrDrop(id, job) {
+    const earlier = remembered("shown");
+    remember("running", null);
+    if (!job?.result || (job.error && earlier && !job.result.text.trim())) return dropJob(id);
+    remember("shown", id);
+    showResult(job);
+    if (earlier) dropJob(earlier);
+  }
+
+  async function follow(id, signal) {
+    remember("running", id);
+    const job = await followJob(id, signal, showProgress).catch((error) => {
+      if (error.status !== 401) remember("running", null); // else it goes on after signing in
+      throw error;
+    });
+    if (!job) showStage("Cancelling");
+    keepOrDrop(id, job ?? (await cancelJob(id)));
+    if (job?.error) throw new Error(job.error.detail);
+  }
+
+  async function run(firstStage, work) {
     running = new AbortController();
-    stage.textContent = "Uploading";
-    bar.removeAttribute("value");
+    showStage(firstStage);
     progress.hidden = false;
     start.ariaDisabled = true;
-    await attempt(failure, () => read(running.signal));
+    await attempt(failure, () => work(running.signal));
     if (running.signal.aborted) {
       failure.textContent = "";
-      if (jobId) dropJob(jobId);
-      jobId = null;
       start.focus();
     }
     progress.hidden = true;
     running = start.ariaDisabled = null;
+  }
+
+  function submit(event) {
+    event.preventDefault();
+    if (running) return;
+    failure.textContent = file ? "" : "Choose a document first.";
+    if (!file) return picker.focus();
+    const options = {
+      engine: engine.value,
+      detect: detect.value,
+      lang: lang.value.trim(),
+      pages: pages.value.trim(),
+      text_layer: textLayer.value,
+      schema: schema.value,
+      structured: schema.value && "true",
+      markdown: "true",
+    };
+    run("Uploading", async (signal) => {
+      const job = await submitJob(file, options, mostBytes, signal);
+      showProgress(job);
+      await follow(job.id, signal);
+    });
+  }
+
+  /** After a reload: the result that was shown, and the reading that was in hand. */
+  async function pickUp() {
+    const [shown, inHand] = [remembered("shown"), remembered("running")];
+    if (inHand && !running) run("Picking the reading up", (signal) => follow(inHand, signal));
+    if (!shown || result.hasChildNodes()) return;
+    try {
+      const job = await fetchJob(shown);
+      if (!result.hasChildNodes()) showResult(job);
+    } catch (error) {
+      if (error.status === 404 && remembered("shown") === shown) remember("shown", null);
+    }
   }
 
   async function loadOptions() {
@@ -134,6 +173,7 @@ export function readView() {
       ...Object.entries(engines).map(engineOption),
     ]);
     setOptions(detect, [["", `${values["detect.mode"]} (default)`], ...DETECTION]);
+    mostBytes = values.max_upload_mb * 2 ** 20;
     setOptions(
       schema,
       [["", "none"], ["auto"], ...schemas.map(({ name, error }) => [name, name, Boolean(error)])],
@@ -153,6 +193,8 @@ export function readView() {
       labelled("Detection", detect),
       labelled("Schema", schema),
       labelled("Language", lang),
+      labelled("Pages", pages),
+      labelled("PDF's own text", textLayer),
       start,
     ),
     optionsError,
@@ -173,9 +215,14 @@ export function readView() {
       if (element.hidden || !event.dataTransfer.types.includes("Files")) return;
       event.preventDefault();
       dropZone.classList.toggle("over", type === "dragover");
-      if (type === "drop") choose(event.dataTransfer.files);
+      if (type === "drop") drop(event.dataTransfer);
     });
   }
   events.addEventListener("use-schema", (event) => (wantedSchema = event.detail));
-  return { element, enter: () => attempt(optionsError, loadOptions) };
+  // Until the upload is over, the pod has no job to come back to.
+  addEventListener(
+    "beforeunload",
+    (event) => running && !remembered("running") && event.preventDefault(),
+  );
+  return { element, enter: () => Promise.all([pickUp(), attempt(optionsError, loadOptions)]) };
 }

@@ -1,10 +1,10 @@
 // Schemas: a picker, and one draft that the form, the builder and the raw JSON all edit.
 
-import { api, events } from "./api.js";
+import { api, events, jsonOf, request } from "./api.js";
 import { fieldBuilder } from "./builder.js";
 import { dialectOf, isObject } from "./dialects.js";
 import { attempt, badge, card, errorSlot, h, heading, labelled, show } from "./dom.js";
-import { pretty } from "./format.js";
+import { parseJson, pretty } from "./format.js";
 
 const ROUTE = "v1/ocr/schemas";
 const address = (name) => `${ROUTE}/${encodeURIComponent(name)}`;
@@ -20,6 +20,7 @@ const blank = (name = "") => ({
 export function schemasView() {
   let listed = [];
   let opened = null; // the name of the stored schema that the draft came from
+  let version = null; // its ETag
   let draft, savedText;
 
   const picker = h("ul", { class: "picker" });
@@ -113,32 +114,38 @@ export function schemasView() {
 
   function fromRaw() {
     try {
-      const parsed = JSON.parse(raw.value);
+      const parsed = parseJson(raw.value);
       if (!isObject(parsed)) throw new Error("A schema file is a JSON object.");
       // A bare schema or template may be pasted as it is.
       draft = "schema" in parsed ? parsed : { ...draft, type: undefined, schema: parsed };
       jsonError.textContent = "";
       drawForm();
     } catch (error) {
-      jsonError.textContent = error.message;
+      const isSyntax = error instanceof SyntaxError;
+      jsonError.textContent = isSyntax ? `This is not JSON yet. ${error.message}.` : error.message;
     }
     form.disabled = raw.ariaInvalid = null;
     if (jsonError.textContent) form.disabled = raw.ariaInvalid = true;
     drawState();
   }
 
-  function start(file, name) {
-    opened = name;
+  function start(file, name, tag = null) {
+    [opened, version] = [name, tag];
     raw.value = savedText = pretty(file);
     saveError.textContent = "";
     fromRaw();
     drawPicker();
   }
 
+  async function startFrom(response) {
+    const file = await jsonOf(response);
+    start(file, file.name, response.headers.get("ETag"));
+  }
+
   async function open(name) {
     const fault = listed.find((each) => each.name === name)?.error;
     await attempt(listError, async () =>
-      start(fault ? blank(name) : await api(address(name)), name),
+      fault ? start(blank(name), name) : startFrom(await request(address(name))),
     );
     if (fault) saveError.textContent = fault;
   }
@@ -149,27 +156,40 @@ export function schemasView() {
       drawPicker();
     });
 
+  /** What the pod must hold under the draft's name: what was opened, or else nothing. */
+  function condition() {
+    if (String(draft.name).toLowerCase() !== opened?.toLowerCase()) return { "If-None-Match": "*" };
+    return version ? { "If-Match": version } : {};
+  }
+
   function save(event) {
     event.preventDefault();
     if (jsonError.textContent) return raw.focus();
-    const wanted = String(draft.name).toLowerCase();
-    const other = listed.find(({ name }) => name !== opened && name.toLowerCase() === wanted);
-    if (other && !confirm(`Replace the schema “${other.name}”?`)) return;
+    const post = (headers) => request(ROUTE, { method: "POST", json: draft, headers });
     attempt(saveError, async () => {
-      const stored = await api(ROUTE, { method: "POST", json: draft });
+      const response = await post(condition()).catch((error) => {
+        if (error.status !== 412) throw error;
+        if (confirm(`${error.message}. Save yours in its place?`)) return post();
+        throw new Error(`${error.message}. Yours is not saved: give it another name.`);
+      });
       await refresh();
-      start(stored, stored.name);
+      await startFrom(response);
       drawState("Saved");
     });
   }
 
-  function remove() {
-    if (!confirm(`Delete the schema “${opened}”?`)) return;
-    attempt(saveError, async () => {
-      await api(address(opened), { method: "DELETE" });
+  async function remove() {
+    let warning;
+    await attempt(saveError, async () => {
+      const { values } = await api("v1/settings");
+      const isDefault = values["extract.default_schema"].toLowerCase() === opened.toLowerCase();
+      const remark = isDefault ? " It is the default, for requests that name no schema." : "";
+      if (!confirm(`Delete the schema “${opened}”?${remark}`)) return;
+      ({ warning } = await api(address(opened), { method: "DELETE" }));
       await refresh();
       startNew();
     });
+    if (warning) saveError.textContent = warning;
   }
 
   function startNew() {

@@ -1,7 +1,17 @@
 // Forms for the settings that the pod lets a client change, built from its description of them.
 
 import { api } from "./api.js";
-import { attempt, card, errorSlot, h, labelled, setOptions, show } from "./dom.js";
+import {
+  attempt,
+  badge,
+  card,
+  errorSlot,
+  h,
+  labelled,
+  setOptions,
+  show,
+  warningNotices,
+} from "./dom.js";
 
 const TITLES = { "": "Reading", detect: "Detection", extract: "Extraction", gpu: "GPU" };
 const OPEN = ["", "detect", "extract"];
@@ -40,21 +50,47 @@ function inputFor(described, value) {
   ];
 }
 
-function sectionForm(section, settings) {
+function sectionForm(section) {
   const controls = h("div", { class: "settings" });
+  const warnings = h("div", { class: "stack" });
   const failure = errorSlot();
   const status = h("span", { class: "muted", role: "status" });
-  let readers;
+  const fields = new Map(); // by key: {input, read, was}, where `was` is the pod's value as JSON
+  const typed = (key) => JSON.stringify(fields.get(key).read());
+  const isEdited = (key) => fields.has(key) && typed(key) !== fields.get(key).was;
 
-  function draw({ values, editable }) {
-    readers = new Map();
+  const savedMark = (key, variable) =>
+    h(
+      "div",
+      { class: "saved" },
+      badge(variable ? `saved; wins over ${variable}` : "saved", variable ? "warn" : ""),
+      h(
+        "button",
+        {
+          type: "button",
+          class: "chip",
+          "aria-label": `Forget the saved ${key}`,
+          onclick: () => send([[key, null]], "Back to the start-up value"),
+        },
+        "Forget",
+      ),
+    );
+
+  /** An edit stays, unless `sent` holds it: then the pod's answer replaces it. */
+  function update({ values, editable, saved }, sent = new Map()) {
     const isSwitch = (key) => typeof values[key] === "boolean";
     const control = (key) => {
       const [input, read] = inputFor(editable[key], values[key]);
       input.dataset.key = key;
-      readers.set(key, { read, was: JSON.stringify(read()) });
-      return labelled(key.split(".").at(-1), input, editable[key].description);
+      const kept = isEdited(key) && typed(key) !== sent.get(key) ? fields.get(key) : {};
+      fields.set(key, { input, read, ...kept, was: JSON.stringify(read()) });
+      const name = key.split(".").at(-1);
+      const whole = labelled(name, fields.get(key).input, editable[key].description);
+      if (key in saved) whole.append(savedMark(key, saved[key]));
+      return whole;
     };
+    // A kept input loses the focus as it moves, before `show` could see that it had it.
+    const focused = controls.contains(document.activeElement) && document.activeElement.dataset.key;
     show(
       controls,
       Object.keys(editable)
@@ -62,37 +98,45 @@ function sectionForm(section, settings) {
         .toSorted((one, other) => isSwitch(one) - isSwitch(other))
         .map(control),
     );
+    fields.get(focused)?.input.focus({ preventScroll: true });
   }
 
-  function send(changes, said) {
-    status.textContent = "";
-    attempt(failure, async () => {
-      draw(await api("v1/settings", { method: "PATCH", json: Object.fromEntries(changes) }));
-      status.textContent = said;
+  async function send(changes, said) {
+    const sent = new Map(changes.map(([key]) => [key, typed(key)]));
+    status.textContent = "Saving, and trying the engine…";
+    show(warnings);
+    await attempt(failure, async () => {
+      const reply = await api("v1/settings", {
+        method: "PATCH",
+        json: Object.fromEntries(changes),
+      });
+      update(reply, sent);
+      show(warnings, warningNotices(reply.warnings));
+      status.textContent = reply.warnings.length ? `${said}, with a warning` : said;
     });
+    if (failure.textContent) status.textContent = "";
   }
 
   function save(event) {
     event.preventDefault();
     // Only what was changed, so that the rest goes on following the environment.
-    const changed = [...readers].filter(([, { read, was }]) => JSON.stringify(read()) !== was);
     send(
-      changed.map(([key, { read }]) => [key, read()]),
+      [...fields].filter(([key]) => isEdited(key)).map(([key, { read }]) => [key, read()]),
       "Saved",
     );
   }
 
   const reset = () =>
     send(
-      [...readers.keys()].map((key) => [key, null]),
+      [...fields.keys()].map((key) => [key, null]),
       "Back to the start-up values",
     );
-  draw(settings);
-  return h(
+  const element = h(
     "form",
     { onsubmit: save, oninput: () => (status.textContent = "") },
     controls,
     failure,
+    warnings,
     h(
       "div",
       { class: "actions" },
@@ -101,6 +145,7 @@ function sectionForm(section, settings) {
       status,
     ),
   );
+  return { element, update };
 }
 
 function textModelNote(values) {
@@ -115,23 +160,38 @@ function textModelNote(values) {
   );
 }
 
-export function settingsCards(settings) {
-  const sections = [...new Set(Object.keys(settings.editable).map(sectionOf))];
+function cardsOf(forms, values) {
+  const sections = [...forms.keys()];
   const folded = (section) =>
     h(
       "details",
       { class: "fold" },
       h("summary", {}, TITLES[section] ?? section),
-      sectionForm(section, settings),
+      forms.get(section).element,
     );
   const opened = (section) =>
     card(
       TITLES[section],
-      section === "extract" && textModelNote(settings.values),
-      sectionForm(section, settings),
+      section === "extract" && textModelNote(values),
+      forms.get(section).element,
     );
   return [
-    OPEN.filter((section) => sections.includes(section)).map(opened),
+    OPEN.filter((section) => forms.has(section)).map(opened),
     card("More settings", sections.filter((section) => !OPEN.includes(section)).map(folded)),
   ];
+}
+
+/** The forms are made once, so that `update` costs no edit. */
+export function settingsForms() {
+  const element = h("div", { class: "stack" });
+  const forms = new Map();
+  function update(settings) {
+    if (!forms.size) {
+      for (const section of new Set(Object.keys(settings.editable).map(sectionOf)))
+        forms.set(section, sectionForm(section));
+      show(element, cardsOf(forms, settings.values));
+    }
+    for (const form of forms.values()) form.update(settings);
+  }
+  return { element, update };
 }
