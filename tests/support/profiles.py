@@ -127,6 +127,11 @@ class Workshop:
         text = f"[venv.app]\nrequirements = {json.dumps(requirements)}\n{more}"
         return self.profile(name, text, **options)
 
+    def modern(self, text, *, name="app", packages=()):
+        """A profile of format 2 on the minimal base."""
+        base = f"[base]\npackages = {json.dumps(packages)}\n" if packages else ""
+        return self.profile(name, f"format = 2\n{text}\n{base}", base="")
+
     def bake(self, name="app", cache=None):
         profile = load_profile(name)
         for venv in profile.venvs.values():
@@ -138,3 +143,12 @@ class Workshop:
         self.capture.readouterr()
         status = run([str(argument) for argument in arguments])
         return Outcome(status, *self.capture.readouterr())
+
+    def succeed(self, *arguments):
+        result = self.run(*arguments)
+        assert result.status == 0, result.out + result.err
+        return result
+
+    def shell(self, line, name="app"):
+        """What a line prints in the last build."""
+        return self.succeed("run", name, "--shell", "--", "-ec", line).out.strip()
