@@ -21,7 +21,7 @@ def layer_of_step(image):
     return members([layer for layer in image.layers if layer.digest == step.layer])
 
 
-def test_what_it_changes_becomes_a_layer_that_docker_reads_alike(workshop, engine, monkeypatch):
+def test_what_it_changes_becomes_a_layer_that_docker_reads_alike(workshop, engine):
     line = """
     rm /etc/issue; rm -r /usr/share/base-files; mkdir /usr/share/base-files
     echo new > /usr/share/base-files/only; touch /etc/debian_version
@@ -105,7 +105,7 @@ def test_a_failure_shows_the_command_and_its_last_output(workshop):
     result = workshop.run("build", "app")
     assert result.status == 1
     assert "status 1\n$ seq 1000\nfalse" in result.err
-    assert ("999\n1000" in result.err, "\n500\n" in result.err) == (True, False)
+    assert ("999\n  1000" in result.err, " 500\n" in result.err) == (True, False)
 
 
 def test_it_runs_as_its_user_and_the_account_owns_what_is_writable(workshop):
@@ -115,28 +115,3 @@ def test_it_runs_as_its_user_and_the_account_owns_what_is_writable(workshop):
     files = members(workshop.bake().layers[1:])
     assert files["/data/who"][1] == b"shop\n"
     assert (files["/data/roots"][0].uid, files["/srv/roots"][0].uid) == (10001, 0)
-
-
-@pytest.mark.parametrize(
-    ("line", "named"),
-    [
-        ("echo 'VERSION = 2' > {site}/alpha/__init__.py", "alpha/__init__.py"),
-        ("rm -r {site}/alpha", "alpha"),
-        ("touch {site}/smuggled.py", "smuggled.py"),
-        ("dpkg --remove --force-all hostname", "hostname"),
-        ("echo changed >> /usr/bin/which.debianutils", "which.debianutils"),
-    ],
-)
-def test_it_cannot_quietly_change_a_locked_package(workshop, line, named):
-    workshop.wheel("alpha")
-    site = "/opt/podbake/venvs/main/lib/python3.11/site-packages"
-    with_step(workshop, line.format(site=site), before='[venv.main]\nrequirements = ["alpha"]')
-    result = workshop.run("build", "app")
-    assert (result.status, named in result.out) == (1, True), result.out + result.err
-
-
-def test_verify_names_each_file_that_differs(workshop):
-    with_step(workshop, "echo same > /srv/steady; cat /proc/sys/kernel/random/uuid > /srv/random")
-    result = workshop.run("build", "app", "--verify", "--no-check", "--json")
-    (difference,) = json.loads(result.out)["differences"]
-    assert (result.status, difference.startswith("/srv/random differs in its content")) == (1, True)

@@ -125,7 +125,8 @@ def _baked(profile: Profile, request: BuildRequest, cache: Cache, progress: Prog
     if request.verify:
         progress.note("Building it again, from what was fetched alone")
         with forgetful(cache) as fresh:
-            build.differences = tuple(differences(image, bake(profile, fresh, progress)))
+            again = bake(profile, fresh, progress, locked=request.locked)
+            build.differences = tuple(differences(image, again))
     if request.check:
         from podbake.checks import run_checks
 

@@ -91,6 +91,12 @@ owner = "shop"\nmode = "640"\nignore = ["**/*.log", "!keep/*.log"]"""
     }
 
 
+def test_an_owner_that_is_given_holds_in_a_writable_folder(workshop):
+    entry = '[[files]]\nsource = "profile.toml"\ndestination = "/data/{}"\n'
+    workshop.modern(f'writable = ["/data"]\n{entry.format("a")}{entry.format("b")}owner = "0"')
+    assert [each.uid for each, _ in copied(workshop, "/data/").values()] == [10001, 0]
+
+
 def test_an_output_inside_a_copied_folder_is_never_baked(workshop):
     workshop.modern('[[files]]\nsource = "."\ndestination = "/app"')
     build = ("build", "app", "--no-check", "--json", "--out", "profiles/app/dist/image")

@@ -156,11 +156,8 @@ def test_packages_that_cannot_be_had_are_named(workshop, archive, packages, stat
     archive.add("gadget")
     archive.add("rival", control="Conflicts: gadget\n")
     archive.add("broken", postinst='echo "the script\'s own words"; false')
-    (workshop.modern("", packages=packages) / "base.lock").unlink()
-    result = workshop.run("lock", "app")
-    if not result.status:
-        shutil.copy(BUILT_IN / "lite/base.lock", "profiles/app")  # so that it needs no bootstrap
-        workshop.succeed("lock", "app")
+    workshop.modern("", packages=packages)
+    if not (result := workshop.run("lock", "app")).status:
         result = workshop.run("build", "app")
     assert (result.status, said in result.err) == (status, True), result.err
 
@@ -230,6 +227,16 @@ def test_another_user_with_an_empty_cache_gets_the_same_image(workshop, archive,
     assert done.returncode == 0, done.stdout + done.stderr
     assert json.loads(done.stdout)["digest"] == expected
     assert not list((theirs / "cache/tmp").iterdir())
+
+
+def test_verify_builds_afresh_and_names_each_file_that_differs(workshop, archive):
+    archive.add("gadget", postinst="cat /proc/sys/kernel/random/uuid > /etc/gadget.id")
+    step = "echo same > /srv/steady; cat /proc/sys/kernel/random/uuid > /srv/random"
+    locked(workshop, "gadget", text=f'[[step]]\nrun = "{step}"')
+    result = workshop.run("build", "app", "--verify", "--no-check", "--json")
+    named = [line.partition(" (")[0] for line in json.loads(result.out)["differences"]]
+    assert named == ["/etc/gadget.id differs in its content", "/srv/random differs in its content"]
+    assert result.status == 1
 
 
 @pytest.mark.parametrize(

@@ -43,9 +43,8 @@ class _Copier(ExitStack):
         self._profile, self._cache = profile, cache
         self._root, self._tree = self.opened(below)
         self._accounts = Accounts.of_root(self._root)
-        self._placed: dict[
-            str, _Placed
-        ] = {}  # a later entry, or a child's, replaces an earlier one
+        # A later entry, or a child's, replaces an earlier one.
+        self._placed: dict[str, _Placed] = {}
 
     def opened(self, layers: Sequence[Layer]) -> tuple[Path, Tree]:
         tree = tree_of(layers, self._cache)
@@ -82,7 +81,8 @@ class _Copier(ExitStack):
             if _RESERVED.startswith(path.rstrip("/") + "/"):
                 raise FileExistsError(f"{path} holds the venvs, so it cannot be writable")
             for inside, item in image_items(path, (), self._root, self._tree):
-                if not any(self._tree.nodes[whole := _normal(f"{path}/{inside}")].entry.owner):
+                uid, _ = self._tree.nodes[whole := _normal(f"{path}/{inside}")].entry.owner
+                if not (inside and uid):
                     self._placed.setdefault(whole, _Placed(item, (user.uid, user.gid)))
 
     def add(self, entry: CopiedFile, items: Items) -> None:
@@ -116,7 +116,7 @@ class _Copier(ExitStack):
                 raise FileExistsError(f"{path} is a reserved path")
             for step in reversed(PurePosixPath(path).parents):
                 self._folder(writer, str(step), _Placed(Item("folder", Path())), owner_of)
-            owner = owner_of(path, placed.owner or ROOT)
+            owner = placed.owner or owner_of(path, ROOT)
             if item.kind == "folder":
                 self._folder(writer, path, placed, owner_of)
             elif there and there.entry.kind == "folder":
@@ -141,7 +141,7 @@ class _Copier(ExitStack):
         if there and there.entry.kind != "folder":
             raise FileExistsError(f"{path} is a file in the base")
         mode, owner = (there.entry.mode, there.entry.owner) if there else (placed.item.mode, ROOT)
-        writer.folder(path, mode, owner_of(path, placed.owner or owner))
+        writer.folder(path, mode, placed.owner or owner_of(path, owner))
 
 
 def _normal(path: str) -> str:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 # Shipped, as the host's keyring may be older than the release that it is to verify.
 _KEYS = Path(__file__).with_name("debian-keys.gpg")
 _ADDRESS = re.compile(r"\b(?:https?|file):/[^\s\]]+")
-_LISTED = re.compile(r"^'(.+)' ([^_\s]+)_([^_\s]+)_\S+ \d+ SHA256:(\w{64})", re.MULTILINE)
+_LISTED = re.compile(r"'(.+)' ([^_\s]+)_([^_\s]+)_\S+ \d+(?: SHA256:(\w{64}))?")
 _MIRROR_HINT = "Check the network. PODBAKE_DEBIAN_MIRROR names a mirror; see docs/bases.md."
 
 
@@ -255,7 +255,8 @@ class Archives:
     def _install(self, asked: Sequence[str], offered: Sequence[SystemPin]) -> dict[str, SystemPin]:
         with self.cache.scratch() as scratch:
             for pin in offered:
-                (scratch / f"{pin.name}.deb").symlink_to(downloaded(pin.sha256, self.cache))
+                # No link, as apt takes the kind of file from its real name.
+                shutil.copyfile(downloaded(pin.sha256, self.cache), scratch / f"{pin.name}.deb")
             files = (f"--with-source={scratch}/{pin.name}.deb" for pin in offered)
             # Otherwise a misspelt name with a dot or a plus is taken for a regular expression.
             exactly = "-oAPT::Cmd::Pattern-Only=true"
@@ -273,16 +274,19 @@ class Archives:
             raise Conflict(f"apt cannot install these together:\n{unmet}", "Change `packages`.")
         known = {(pin.name, pin.version): pin for pin in offered}
         found = {}
-        for address, name, version in re.findall(r"(?m)^'(.+)' ([^_\s]+)_([^_\s]+)_", done.stdout):
-            found[name] = known.get((name, unquote(version))) or self._pin(address, done.stdout)
+        for line in re.findall(r"(?m)^'.+", done.stdout):
+            if not (listed := _LISTED.match(line)):
+                raise PodbakeError(f"apt named a file that is no package: {redact(line)}")
+            address, name, version, sha256 = listed.groups()
+            version = unquote(version)
+            found[name] = known.get((name, version)) or self._pin(address, name, version, sha256)
         return found
 
-    def _pin(self, address: str, listing: str) -> SystemPin:
-        line = _LISTED.search(listing, listing.index(f"'{address}'"))
-        if not line or line[1] != address:
+    def _pin(self, address: str, name: str, version: str, sha256: str | None) -> SystemPin:
+        if not sha256:
             raise PodbakeError(f"{redact(address)} has no sha256 in its archive", _MIRROR_HINT)
         archive = max(
             (a for a in map(_bare, self._addresses) if _bare(address).startswith(f"{a}/")), key=len
         )
         file = posixpath.normpath(_bare(address).removeprefix(f"{archive}/"))
-        return SystemPin(line[2], unquote(line[3]), line[4], file)
+        return SystemPin(name, version, sha256, file)
