@@ -124,22 +124,33 @@ class WaiverTable(_Table):
     """An exception to a check."""
 
     check: WaivableCheck = Field(description="The check that it relaxes")
-    path: Absolute = Field(description="A glob in the image; ** crosses folders")
-    reason: Annotated[str, _matching(r"(?s).*\S.*", "a reason")] = Field(description="Why")
-    library: str | None = Field(None, description="For `libraries`: a glob of missing libraries")
+    path: Absolute = Field(
+        description="The paths in the image that it covers, as a glob in which `**` crosses folders"
+    )
+    reason: Annotated[str, _matching(r"(?s).*\S.*", "a reason")] = Field(
+        description="Why this may ship"
+    )
+    library: str | None = Field(
+        None, description="For `libraries`, only the missing libraries that match this glob"
+    )
 
 
 class BaseTable(_Table):
     """What lies under the venvs."""
 
-    debian: Literal["bookworm", "trixie"] | None = Field(None, description="Default: bookworm")
-    image: str | None = Field(None, description="An OCI or Docker image to use instead of Debian")
-    packages: list[DebianName] = Field([], description="Debian packages")
+    debian: Literal["bookworm", "trixie"] | None = Field(
+        None, description="The release of Debian. The default is `bookworm`"
+    )
+    image: str | None = Field(None, description="An image from a registry to use instead of Debian")
+    packages: list[DebianName] = Field([], description="Debian packages to install")
     python: Python | None = Field(
-        None, description="The image's Python, supplied if the base lacks it. Default: the base's"
+        None,
+        description="The image's Python, supplied if the base lacks it. The default is the "
+        "base's own",
     )
     glibc: Annotated[str, _matching(r"2\.\d+", 'a version such as "2.36"')] | None = Field(
-        None, description="The glibc to lock for. Default: that of `image`; in format 1, 2.36"
+        None,
+        description="The glibc to lock for. The default is that of `image`, or 2.36 in format 1",
     )
 
 
@@ -159,26 +170,46 @@ class VenvTable(_Table):
     """An isolated venv, locked in NAME.lock and baked at /opt/podbake/venvs/NAME."""
 
     from_: str | None = Field(None, description="Take that profile's venv of this name, whole")
-    requirements: list[str] = Field([], description="Requirements, or paths of local projects")
-    requirements_file: str | None = Field(None, description="A requirements file")
-    constraints: list[str] = Field([], description="Limits on packages, if they are needed")
-    torch: TorchBuild | None = Field(None, description="The build of torch to allow")
+    requirements: list[str] = Field(
+        [], description="What to install, as requirements or as paths of local projects"
+    )
+    requirements_file: str | None = Field(
+        None, description="A requirements file with more to install"
+    )
+    constraints: list[str] = Field(
+        [], description="Limits on packages, which apply only if those are needed"
+    )
+    torch: TorchBuild | None = Field(
+        None,
+        description="The build of torch. `cpu` refuses all CUDA, `cuda` takes the default "
+        "index's, and a flavour such as `cu129` takes that one from PyTorch's index",
+    )
     exclude: list[PackageName] = Field([], description="Dependencies to leave out")
     prune: list[SiteGlob] = Field([], description="Globs under site-packages to leave out")
     imports: list[ModuleName] = Field([], description="Modules that must import in the image")
     probes: dict[str, str | ProbeFile] = Field(
-        {}, description="Python code that must run in the image"
+        {},
+        description="Python code that must run in the image, by name. Each is the code itself, "
+        "or a table with `file`",
     )
-    max_size: Size | None = Field(None, description='Unpacked, such as "1.1 GB"')
+    max_size: Size | None = Field(
+        None, description="The most that this venv may take unpacked, such as `1.1 GB`"
+    )
     packages: list[DebianName] = Field([], description="Debian packages that this venv needs")
     waiver: list[WaiverTable] = Field([], description="Waivers that travel with this venv")
-    bake: bool = Field(True, description="false ships only the lock, to be built on the pod")
+    bake: bool = Field(
+        True, description="With `false` only the lock is shipped, and the pod builds the venv"
+    )
     python: Python | None = _since_2(None, "Its Python, where that is not the image's")
     project: str | None = _since_2(None, "The folder of a pyproject.toml, with its own lock if any")
     extras: list[str] = _since_2([], "The project's extras to install")
     groups: list[str] = _since_2([], "The project's dependency groups to install")
-    build_packages: list[DebianName] = _since_2([], "Debian packages to compile with; not shipped")
-    sources: dict[PackageName, str] = _since_2({}, "For a package, the name of its index")
+    build_packages: list[DebianName] = _since_2(
+        [], "Debian packages for compiling sdists. They are not shipped"
+    )
+    sources: dict[PackageName, str] = _since_2(
+        {}, "For each package, the name of the index that it must come from"
+    )
     overrides: list[str] = _since_2([], "Requirements that replace what packages ask for")
     no_deps: list[PackageName] = _since_2([], "Packages whose own dependencies are left out")
     released_before: Annotated[date | str, AfterValidator(_date)] | None = _since_2(
@@ -190,17 +221,21 @@ class FileTable(_Table):
     """A file or a folder to copy into the image."""
 
     source: str = Field(
-        "", description="Relative to the profile; with `from`, a path in that image"
+        "", description="A path relative to the profile, or with `from` a path in that image"
     )
-    destination: Absolute = Field(description="Its path in the image")
+    destination: Absolute = Field(
+        description="Its path in the image. A final slash copies a file into that folder"
+    )
     from_: str | None = _since_2(None, "Another profile, or an image, to copy from")
     url: Address | None = _since_2(None, "An address to download from, instead of `source`")
     sha256: Annotated[str, _matching(r"[0-9a-fA-F]{64}", "a sha256 hash")] | None = _since_2(
         None, "The hash of what `url` serves"
     )
-    owner: Account | None = _since_2(None, "USER[:GROUP]. Default: root, or in `writable` the user")
+    owner: Account | None = _since_2(
+        None, "`USER` or `USER:GROUP`. The default is root, or the user in a writable folder"
+    )
     mode: Annotated[str, _matching(r"0?[0-7]{3,4}", 'a mode such as "755"')] | None = _since_2(
-        None, "The mode of each file. Default: 644, or 755 if it can be executed"
+        None, "The mode of each file. The default is 644, or 755 if it can be executed"
     )
     ignore: list[str] = _since_2([], "What to leave out of a folder, as in .dockerignore")
 
@@ -211,7 +246,9 @@ class StepTable(_Table):
     run: Command = Field(description="A line for /bin/sh, or a program with its arguments")
     network: bool = Field(False, description="Let it reach the network")
     user: Account = Field("0:0", description="Who runs it")
-    workdir: Absolute | None = Field(None, description="Where it runs. Default: the image's")
+    workdir: Absolute | None = Field(
+        None, description="Where it runs. The default is the image's `workdir`"
+    )
     secrets: list[Variable] = Field([], description="Variables of this host that it may read")
     before_venvs: bool = Field(False, description="Run it on the base, before venvs and files")
 
@@ -220,8 +257,12 @@ class HealthcheckTable(_Table):
     """How an engine tells that the container is healthy."""
 
     cmd: Command = Field(description="A line for /bin/sh, or a program with its arguments")
-    interval: Duration | None = Field(None, description="Between two checks. Default: 30s")
-    timeout: Duration | None = Field(None, description="For one check. Default: 30s")
+    interval: Duration | None = Field(
+        None, description="The time between two checks. The default is `30s`"
+    )
+    timeout: Duration | None = Field(
+        None, description="The time that one check may take. The default is `30s`"
+    )
     start_period: Duration | None = Field(None, description="Failures do not count for this long")
     retries: int | None = Field(None, ge=1, description="Failures in a row that make it unhealthy")
 
@@ -232,8 +273,13 @@ class ProfileFile(_Table):
     format: int = Field(1, ge=1, description="The version of this format")
     description: str = Field("", description="One line on what the image is for")
     extends: str | None = Field(None, description="Start with that profile's layers")
-    runtime: bool | None = Field(None, description="Ship the OCR runtime; needs a `main` venv")
-    max_size: Size | None = Field(None, description='The whole image, unpacked, such as "3 GB"')
+    runtime: bool | None = Field(
+        None,
+        description="Ship the OCR runtime and boot it. It needs a `main` venv such as `lite`'s",
+    )
+    max_size: Size | None = Field(
+        None, description="The most that the whole image may take unpacked, such as `3 GB`"
+    )
     find_links: list[str] = Field([], description="Folders or pages that hold wheels")
     no_index: bool = Field(False, description="Use no source but `find-links`")
     base: BaseTable | None = Field(None, description="What lies under the venvs")
@@ -243,27 +289,37 @@ class ProfileFile(_Table):
         {}, description="Environment variables"
     )
     entrypoint: list[str] | None = Field(None, description="The program that the image starts")
-    cmd: list[str] | None = Field(None, description="Its default arguments")
-    workdir: Absolute | None = Field(None, description="Its working folder")
-    user: str | None = Field(None, description='UID[:GID] or a name. Default: "10001:10001"')
+    cmd: list[str] | None = Field(
+        None,
+        description="The entrypoint's default arguments, or the whole command if there is no "
+        "entrypoint",
+    )
+    workdir: Absolute | None = Field(None, description="The folder that it starts in")
+    user: str | None = Field(
+        None,
+        description="Who runs it, as `USER` or `USER:GROUP`, by name or number. The default is "
+        "`10001:10001`",
+    )
     labels: dict[str, str] = Field({}, description="Image labels")
     files: list[FileTable] = Field([], description="Files and folders to copy in")
     name: Annotated[str, _matching(r"\w[\w.-]*", "a name of letters, digits, - and _")] | None = (
-        _since_2(None, "What the image is called. Default: the name of the profile's folder")
+        _since_2(None, "What the image is called. The default is the name of the profile's folder")
     )
     platforms: list[Annotated[str, AfterValidator(_platform)]] = _since_2(
-        [], "What to build for. Default: linux/amd64"
+        [], "`linux/amd64`, which is the default, `linux/arm64`, or both"
     )
     args: dict[Variable, str] = _since_2({}, "Build arguments, with their defaults")
     index: dict[Annotated[str, _matching(r"[\w.-]+", "a name")], IndexTable] = _since_2(
         {}, "Package indexes, by name"
     )
     writable: list[Absolute] = _since_2([], "Folders that the user owns, with all that they hold")
-    expose: list[Annotated[int | str, AfterValidator(_port)]] = _since_2([], "Ports that it serves")
-    volumes: list[Absolute] = _since_2([], "Folders that get a volume; they are writable too")
+    expose: list[Annotated[int | str, AfterValidator(_port)]] = _since_2(
+        [], 'Ports that it serves, such as `8000` or `"53/udp"`'
+    )
+    volumes: list[Absolute] = _since_2([], "Folders that get a volume. They are writable too")
     healthcheck: HealthcheckTable | None = _since_2(None, "How to tell that it is healthy")
     stop_signal: Annotated[str, _matching(r"SIG[A-Z0-9]+", 'a signal such as "SIGINT"')] | None = (
-        _since_2(None, "The signal that stops it. Default: SIGTERM")
+        _since_2(None, "The signal that stops it. The default is `SIGTERM`")
     )
     step: list[StepTable] = _since_2([], "Commands to run, in order")
 
