@@ -68,7 +68,8 @@ def test_linux_builds_without_a_container_and_for_itself_where_it_can(
     (tmp_path / ".installed-tool").write_bytes(state)
     programs = {"uname": f'[ "$1" = -m ] && echo {machine} || echo Linux', "python": 'echo "$@"'}
     done = host("scripts/make-image", *words, programs=programs, VENV=str(tmp_path), PLATFORM="")
-    assert done.stdout.splitlines()[0].split()[3:] == ["build", *words, *platform], done.stderr
+    built = next(line for line in done.stdout.splitlines() if "with_cpu_torch" in line)
+    assert built.split()[3:] == ["build", *words, *platform], done.stderr
 
 
 def test_the_torchvision_rebuild_names_micromamba(host, tmp_path):

@@ -75,6 +75,20 @@ def _write_maps(pid: int, maps: dict[str, list[list[int]]]) -> None:
                 stream.write(text)
 
 
+def _enter(maps: dict[str, list[list[int]]], emulator: str | None = None) -> None:
+    if emulator and any(ranges[0][0] for ranges in maps.values()):
+        # Only a namespace that has a root can register one, so this one goes inside such a one.
+        _enter({kind: [[0, ranges[0][1], 1]] for kind, ranges in maps.items()}, emulator)
+        maps, emulator = {kind: [[ranges[0][0], 0, 1]] for kind, ranges in maps.items()}, None
+    _map_ids(maps)
+    _call("unshare", _NEW_MOUNTS)
+    _mount("", "/", None, _RECURSIVE | _PRIVATE)
+    if emulator:
+        _mount("binfmt_misc", "/proc/sys/fs/binfmt_misc", "binfmt_misc")
+        with open("/proc/sys/fs/binfmt_misc/register", "w") as stream:
+            stream.write(emulator)
+
+
 def _lay_root(plan: Plan) -> bool:
     """Make ./root, and say if it is an overlay. A copy serves where none can be had."""
     for name in ("root", "upper", "work"):
@@ -283,9 +297,7 @@ def main(plan: Plan) -> int:
         return _run(plan)
     os.chdir(plan["work"])
     if plan["ids"]:
-        _map_ids(plan["ids"])
-        _call("unshare", _NEW_MOUNTS)
-        _mount("", "/", None, _RECURSIVE | _PRIVATE)
+        _enter(plan["ids"], plan.get("emulator"))
     if not plan["command"]:
         _reclaim(".")
         return 0
@@ -293,11 +305,6 @@ def main(plan: Plan) -> int:
     if not plan["keep"]:
         _mount("tmpfs", plan["work"], "tmpfs", 0, "mode=700")
         os.chdir(plan["work"])
-    if plan["emulator"]:
-        os.mkdir("formats")
-        _mount("binfmt_misc", "formats", "binfmt_misc")
-        with open("formats/register", "w") as stream:
-            stream.write(plan["emulator"])
     try:
         overlay = _lay_root(plan)
         made = _prepare(plan)

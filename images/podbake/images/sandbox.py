@@ -133,17 +133,18 @@ def qemu(architecture: Architecture) -> str | None:
 @contextmanager
 def _jail(plan: dict[str, Any], **streams: Any) -> Iterator["subprocess.Popen[bytes]"]:
     script = Path(__file__).with_name("_jail.py")
-    with open(os.memfd_create("plan"), "w+b") as file:  # secrets reach no disk
-        file.write(json.dumps(plan).encode())
-        file.seek(0)
+    reading, writing = os.pipe()  # secrets reach no disk
+    with open(reading, "rb"):
         process = subprocess.Popen(
-            [sys.executable, "-I", "-S", script, str(file.fileno())],
+            [sys.executable, "-I", "-S", script, str(reading)],
             env={"PATH": os.environ.get("PATH", os.defpath)},
-            pass_fds=[file.fileno(), *(plan[key] for key in ("announce", "join") if plan.get(key))],
+            pass_fds=[reading, *(plan[key] for key in ("announce", "join") if plan.get(key))],
             start_new_session=True,
             **streams,
         )
     try:
+        with open(writing, "wb") as stream:
+            stream.write(json.dumps(plan).encode())
         yield process
     finally:
         process.send_signal(signal.SIGUSR1)
@@ -192,7 +193,7 @@ def started(
         "owners": real_owners(root) if ids else [],
         "keep": keep_in is not None,
         "whole": whole,
-        "emulator": _emulator(job.architecture),
+        "emulator": _emulator(job.architecture) if confined else None,
         "mounts": sorted(mounts, key=lambda mount: len(mount[1])),
         "writable": job.writable,
         "network": job.network,

@@ -6,7 +6,8 @@ from tests.support.debian_archive import Archive, new_signer, real_packages, ser
 
 
 @pytest.fixture(scope="session")
-def archive_parts():
+def archive_parts(seeded_cache):
+    """After the seeding, which moves any pin that Debian has dropped."""
     with new_signer() as signer:
         yield signer, real_packages(SHARED_CACHE)
 

@@ -5,6 +5,7 @@ import random
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -14,7 +15,7 @@ from podbake.images.contents import read_manifest
 from podbake.images.image import CONTENT_ANNOTATION
 from podbake.images.registry import push
 from podbake.resolver.base_lock import read_base_lock
-from podbake.resolver.loader import BUILT_IN, load_profile
+from podbake.resolver.loader import BUILT_IN
 from tests.images.samples import image_of, new_name, new_tar
 from tests.support.debian_archive import new_signer
 from tests.support.unprivileged import as_another_user
@@ -259,6 +260,10 @@ def test_where_namespaces_are_forbidden_the_setting_is_named(tmp_path, setting, 
 
 
 def test_the_built_in_profiles_share_their_base_and_its_python():
-    profiles = [load_profile(BUILT_IN / name) for name in ("lite", "ocr", "vllm")]
-    locks = [read_base_lock(profile.base_lock_path) for profile in profiles]
-    assert len({(lock.sets["base"].digest, lock.sets["python3"].digest) for lock in locks}) == 1
+    """As committed: a build may since have moved a pin that Debian dropped."""
+    shown = (["git", "show", f"HEAD:./{name}/base.lock"] for name in ("lite", "ocr", "vllm"))
+    sets = [
+        tomllib.loads(subprocess.check_output(c, cwd=BUILT_IN, text=True))["sets"] for c in shown
+    ]
+    for name in ("base", "python3"):
+        assert sets[0][name] == sets[1][name] == sets[2][name]
