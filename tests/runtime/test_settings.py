@@ -41,6 +41,28 @@ def test_each_source_wins_over_the_one_before(env):
     assert asyncio.run(SettingsStore().update({"dpi": None})).dpi == 120
 
 
+@pytest.mark.parametrize(
+    ("baked", "tesseract", "default"),
+    [
+        ("paddle", False, "paddle"),
+        ("doctr", False, "doctr"),
+        ("paddle surya doctr", False, "surya"),
+        ("paddle surya doctr", True, "tesseract"),
+        ("vllm", False, "tesseract"),
+    ],
+)
+def test_an_image_needs_no_setting_to_read_with_its_engine(
+    monkeypatch, tmp_path, baked, tesseract, default
+):
+    for name in baked.split():
+        (tmp_path / name).mkdir()
+    if tesseract:
+        (tmp_path / "tesseract").touch(0o755)
+    monkeypatch.setattr("podbake.runtime.settings.root.VENVS_PATH", tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert Settings().default_engine == default
+
+
 def test_variables_as_people_and_orchestrators_write_them(env):
     settings = env(
         CODERAI_OCR_SURYA_ACCEPT_LICENSE="YES",

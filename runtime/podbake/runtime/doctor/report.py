@@ -269,7 +269,8 @@ def _mounted(kind: EngineKind, configured: Path | None, data: Path) -> Finding:
     except OcrError as error:
         return Finding("weights", "fault", error.message, error.hint)
     if folder is None:
-        fix = f"To avoid that, put {holds} in {weights_folder(engine, data)}."
+        usual = weights_folder(engine, data)
+        fix = f"To avoid that, run `podbake weights pull {engine}`, or put {holds} in {usual}."
         return Finding("weights", "note", f"{engine}: downloaded at first use", fix)
     if missing := [name for name in kind.weights if not os.path.exists(folder / name)]:
         return Finding("weights", "fault", f"{folder} lacks {missing[0]}", f"Put {holds} there.")

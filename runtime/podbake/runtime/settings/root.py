@@ -26,9 +26,9 @@ from podbake.runtime.settings.sections import (
 
 
 def _default_engine() -> str:
-    """The first, but for an image that was baked with another in its place."""
+    """The first engine; in an image that was baked without it, the last that stands in."""
     baked = [k.name for k in KINDS if k.stands_in and Path(VENVS_PATH, k.name).is_dir()]
-    return baked[0] if baked and not shutil.which(KINDS[0].name) else KINDS[0].name
+    return baked[-1] if baked and not shutil.which(KINDS[0].name) else KINDS[0].name
 
 
 class Settings(Section):
@@ -65,8 +65,8 @@ class Settings(Section):
     enabled: bool = Field(True, description="Whether this pod reads documents.")
     default_engine: str = Field(
         default_factory=_default_engine,
-        description="The engine for a request that names none. By default it is tesseract, or "
-        "surya in an image that has only that.",
+        description="The engine for a request that names none. By default it is tesseract. "
+        "An image without tesseract takes the first that it holds of surya, doctr and paddle.",
     )
     fallback_engines: tuple[str, ...] = Field(
         (), description="Engines to try, in order, on a page that was not read."

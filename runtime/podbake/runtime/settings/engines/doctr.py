@@ -19,6 +19,7 @@ class DoctrSettings(VenvEngineSettings):
         package="python-doctr",
         weights=("det.pt", "reco.pt"),
         cores=4,
+        stands_in=True,
     )
 
     auto_build: AutoBuild = ships_lock("doctr")

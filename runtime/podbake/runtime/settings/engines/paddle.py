@@ -15,6 +15,7 @@ class PaddleSettings(VenvEngineSettings):
         package="paddleocr",
         weights=("det/", "rec/"),
         cores=4,
+        stands_in=True,
     )
     editable = f"{VenvEngineSettings.editable} lang"
 
