@@ -7,9 +7,10 @@ from podbake.resolver.loader import BUILT_IN
 from podbake.resolver.lock import read_lock
 from podbake.runtime.settings import Settings
 from podbake.runtime.weights import pull_weights
-from tests.support import KEPT, ROOT
+from tests.support import CASES, KEPT, ROOT
 from tests.support.overlay import overlay
 
+INVOICE = CASES / "scans" / "invoice_table.pdf"
 INVOICE_CELLS = [
     ["Item", "Depot", "Count", "Price"],
     ["Rope", "Gullhaven", "4", "12.50"],
