@@ -6,6 +6,8 @@ import pytest
 from podbake.core.errors import InputError
 from podbake.core.files import read_toml
 from podbake.core.text import glob_pattern, parse_size
+from podbake.images.environment import environment_of
+from podbake.resolver.base_lock import read_base_lock
 from podbake.resolver.freshness import require_current
 from podbake.resolver.loader import BUILT_IN, load_profile
 from tests.support import ROOT
@@ -133,3 +135,45 @@ def test_sizes():
 def test_globs(glob, path, matches):
     assert bool(glob_pattern([glob]).match(path)) is matches
     assert not glob_pattern([]).match(path)
+
+
+def test_format_1_keeps_its_dollars_and_lacks_the_new_keys(desk):
+    write(desk, "app", 'workdir = "/${A}"\nenv = { B = "${PATH} $PATH $${C}" }')
+    profile = load_profile("app")
+    assert (profile.workdir, environment_of(profile, {})["B"]) == ("/${A}", "${PATH} $PATH $${C}")
+    write(desk, "app", '[[files]]\nsource = "."\ndestination = "/a"\nmode = "600"')
+    with pytest.raises(InputError, match="`mode` is a key of format 2"):
+        load_profile("app")
+
+
+def test_an_argument_is_expanded_once_and_a_shells_own_names_are_left(desk):
+    text = """format = 2\nargs = { A = "x" }\nworkdir = "/${A}"\ncmd = ["sh", "-c", "${A} ${PORT}"]
+env = { B = "${A}" }\n[[step]]\nrun = "echo ${A}"\n"""
+    write(desk, "app", text)
+    profile = load_profile("app", args={"A": "${PATH}"})
+    assert (profile.workdir, profile.cmd[2]) == ("/${PATH}", "${PATH} ${PORT}")
+    assert environment_of(profile, {})["B"] == "${PATH}"
+    assert (profile.steps[0].title, profile.steps[0].args) == ("echo ${A}", {"A": "${PATH}"})
+
+
+def test_a_base_lock_reads_the_same_from_windows(tmp_path):
+    shipped = BUILT_IN / "lite/base.lock"
+    copy = tmp_path / "base.lock"
+    copy.write_text("\ufeff" + shipped.read_text(), encoding="utf-8", newline="\r\n")
+    assert read_base_lock(copy).render() == shipped.read_text()
+
+
+@pytest.mark.parametrize(
+    ("pin", "said"),
+    [
+        ('["1", "abc", "pool/a.deb"]', "is not a sha256 hash"),
+        (f'["1", "{"0" * 64}", "pool/../../a.deb"]', "is not a path in a mirror"),
+        (f'["1\\nPin: *", "{"0" * 64}", "pool/a.deb"]', "is not a version"),
+        ('["1"]', "an entry is incomplete"),
+    ],
+)
+def test_a_damaged_base_lock_is_named(tmp_path, pin, said):
+    path = tmp_path / "base.lock"
+    path.write_text(f'format = 2\n[sets.base]\ninputs = ""\npins.a = {pin}')
+    with pytest.raises(InputError, match=f"base.lock: .*{said}"):
+        read_base_lock(path)
