@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks.build import extras, report
+from benchmarks.build import bases, extras, report
 from benchmarks.build.chart import chart
 from benchmarks.build.compare import compare
 from benchmarks.build.measure import say
@@ -14,8 +14,8 @@ from podbake.core.errors import PodbakeError
 from podbake.core.files import write_atomic
 from podbake.resolver.loader import load_profile
 
-FORMAT = 1
-PARTS = ("compare", *report.EXTRAS)
+FORMAT = 2
+PARTS = ("compare", "bases", "updates", *report.EXTRAS)
 # Two venvs on one torch, and a small one: `ocr` without paddle.
 _DEFAULT_VENVS = ["main", "surya", "doctr"]
 
@@ -27,6 +27,7 @@ def _arguments() -> argparse.Namespace:
     )
     parser.add_argument("--profile", help="compare on all venvs of this profile instead")
     parser.add_argument("--no-plain", action="store_true", help="leave out the plain Dockerfile")
+    parser.add_argument("--no-debian", action="store_true", help="leave the base as it is")
     parser.add_argument("--wheels", type=int, default=100, help="the smaller profile of `scale`")
     parser.add_argument("--out", type=Path, default=Path("build/bench"), help="for the results")
     arguments = parser.parse_args()
@@ -42,10 +43,12 @@ def _run(part: str, folder: Path, arguments: argparse.Namespace) -> report.Resul
         profile = load_profile(arguments.profile or "ocr")
         baked = [name for name, venv in profile.venvs.items() if venv.bake]
         styles = ["tuned"] if arguments.no_plain else ["tuned", "plain"]
-        return compare(folder, profile, baked if arguments.profile else _DEFAULT_VENVS, styles)
+        names = baked if arguments.profile else _DEFAULT_VENVS
+        return compare(folder, profile, names, styles, debian=not arguments.no_debian)
     if part == "scale":
         return extras.scale(folder, arguments.wheels)
-    return extras.torch(folder) if part == "torch" else extras.largest(folder)
+    others = {"bases": bases.bases, "updates": bases.updates, "torch": extras.torch}
+    return others.get(part, extras.largest)(folder)
 
 
 def main() -> None:

@@ -9,11 +9,11 @@ _ROWS = (
     report.BUMP,
     report.PUSHED,
     report.PULLED,
+    report.DEBIAN,
     report.ABOVE_BASE,
-    report.UNCHANGED,
 )
 _COLOURS = {"plain": "#c4c9d0", "tuned": "#7d8794", "podbake": "#1f6feb"}
-_MARGIN, _PANEL_WIDTH, _PANEL_HEIGHT = 16, 420, 108
+_MARGIN, _PANEL_WIDTH, _TITLE_AND_GAP = 16, 420, 42
 _LABEL_WIDTH, _LONGEST_BAR, _BAR_PITCH = 112, 220, 22
 
 
@@ -22,10 +22,11 @@ def _text(x: float, y: float, words: str, style: str = "") -> str:
 
 
 def chart(compared: report.Result) -> str:
-    shapes = []
-    for number, row in enumerate(_ROWS):
+    shapes, rows = [], [row for row in _ROWS if row.values(compared)]
+    panel_height = _TITLE_AND_GAP + _BAR_PITCH * len(compared.keys() & report.BUILDERS)
+    for number, row in enumerate(rows):
         left = _MARGIN + number % 2 * _PANEL_WIDTH
-        top = _MARGIN + number // 2 * _PANEL_HEIGHT
+        top = _MARGIN + number // 2 * panel_height
         shapes.append(_text(left, top + 12, row.title, ' font-weight="bold"'))
         values = row.values(compared)
         for position, (builder, value) in enumerate(values.items()):
@@ -37,12 +38,12 @@ def chart(compared: report.Result) -> str:
                 f'<rect x="{x}" y="{y}" width="{width:.1f}" height="17" fill="{colour}"/>',
                 _text(x + width + 6, y + 13, row.show(value)),
             ]
-    width, height = 2 * _PANEL_WIDTH + _MARGIN, (len(_ROWS) + 1) // 2 * _PANEL_HEIGHT + _MARGIN
+    width, height = 2 * _PANEL_WIDTH + _MARGIN, (len(rows) + 1) // 2 * panel_height + _MARGIN
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
             f'viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12">',
-            "<title>podbake against two Dockerfiles; shorter is better</title>",
+            "<title>podbake against a Dockerfile; shorter is better</title>",
             '<rect width="100%" height="100%" fill="#fff"/>',
             *shapes,
             "</svg>\n",

@@ -1,6 +1,7 @@
 """The main comparison: one profile through each builder, clean and after changes."""
 
 import json
+import shutil
 import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,12 +12,16 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from benchmarks.build.bases import update_base
 from benchmarks.build.contenders import Contender, Docker, Dockerfile, Podbake, wheel_server
 from benchmarks.build.dockerfiles import Venvs
+from benchmarks.build.estimates import pulled_after_base_update
 from benchmarks.build.measure import Cost, say
-from benchmarks.build.workspace import Workspace
+from benchmarks.build.workspace import Workspace, debian_pins, write_pins
 from podbake.core.progress import SILENT
 from podbake.images.base import base_image
+from podbake.images.contents import read_manifest
+from podbake.images.downloads import downloaded
 from podbake.images.image import CONFIG_TYPE, MANIFEST_TYPE, Image, Layer, digest_of
 from podbake.images.registry import pull, push
 from podbake.resolver.loader import load_profile
@@ -26,6 +31,7 @@ from tests.support.registry import Registry, registry_server
 
 Result = dict[str, Any]
 _UNCHANGED_RUNS = 5
+_ADDED_PACKAGE = "jq"
 
 
 def choose_bumps(venvs: Venvs, profile: Profile) -> list[str]:
@@ -78,22 +84,20 @@ class _Track:
         say(f"  {title}: {cost.cpu:.2f} CPU s, {cost.wall:.2f} s, {result['pushed']} bytes pushed")
         return result
 
-    def bump(self, package: str, **options: bool) -> Result:
+    def bump(self, package: str) -> Result:
         expected = self.contender.estimate(self.image())[package]
-        self.venvs = {
-            name: [self.workspace.bump(one) if one.name == package else one for one in wheels]
-            for name, wheels in self.venvs.items()
-        }
-        result = self.ship(f"{package} bumped", **options)
-        return {"package": package, **result, "expected": asdict(expected)}
+        self.venvs = _bumped(self.venvs, package, self.workspace)
+        return {"package": package, **self.ship(f"{package} bumped"), "expected": asdict(expected)}
 
-    def unchanged(self, **options: bool) -> Result:
-        runs = [
-            self.contender.build_and_push(self.venvs, **options) for _ in range(_UNCHANGED_RUNS)
-        ]
-        median: Cost = sorted(runs, key=lambda cost: cost.wall)[len(runs) // 2]
+    def unchanged(self) -> Result:
+        runs = [self.contender.build_and_push(self.venvs) for _ in range(_UNCHANGED_RUNS)]
+        median: Cost = sorted(runs, key=lambda cost: cost.cpu)[len(runs) // 2]
         say(f"  nothing changed: {median.cpu:.2f} CPU s, {median.wall:.2f} s")
         return asdict(median)
+
+    def add_debian_package(self) -> Result:
+        self.contender.add_debian_package(_ADDED_PACKAGE)
+        return self.ship(f"{_ADDED_PACKAGE} added", checks=False)
 
     def run(self, bumps: Sequence[str], base: Image, runtime: bool) -> Result:
         result: Result = {"clean": self.ship("clean")}
@@ -110,7 +114,14 @@ class _Track:
         if runtime:
             self.workspace.edit_runtime()
             result["runtime_change"] = self.ship("the runtime's code changed")
-        return result
+        return {**result, "unchanged": self.unchanged()}
+
+
+def _bumped(venvs: Venvs, package: str, workspace: Workspace) -> Venvs:
+    return {
+        name: [workspace.bump(one) if one.name == package else one for one in wheels]
+        for name, wheels in venvs.items()
+    }
 
 
 def _reference(registry: Registry) -> str:
@@ -134,12 +145,41 @@ def _engine_with_base(registry: Registry, workspace: Workspace) -> Iterator[Dock
         yield docker
 
 
-def compare(folder: Path, profile: Profile, names: Sequence[str], styles: Sequence[str]) -> Result:
+def _apart(folder: Path, profile: Profile, names: Sequence[str], package: str) -> Result:
+    """The bake without checks, and then the checks that run no code, in a cache of their own."""
     workspace = Workspace(folder)
-    # Unpruned, so that all builders ship the same files.
-    copy = workspace.copy_profile(profile, names, prune=False)
+    venvs = workspace.warm(copy := workspace.copy_profile(profile, names))
+    result = {}
+    for title, pins in (("clean", venvs), ("bump", _bumped(venvs, package, workspace))):
+        write_pins(copy, pins)
+        bake = workspace.podbake("build", copy, "--no-check").cpu
+        result[title] = {"bake": bake, "static": workspace.podbake("check", copy, "--static").cpu}
+        say(f"  {title}, apart: {result[title]}")
+    shutil.rmtree(folder)
+    return result
+
+
+def _change_base(track: _Track, copy: Path) -> Result:
+    workspace, before = track.workspace, debian_pins(copy)
+    workspace.borrow_debs(copy)
+    added = track.add_debian_package()
+    (debs := workspace.folder / "debs").mkdir()
+    for pin in debian_pins(copy) - before:
+        shutil.copy(downloaded(pin.sha256, workspace.cache), debs / f"{pin.name}.deb")
+    expected = pulled_after_base_update(track.image(), read_manifest(track.image()))
+    update_base(copy, workspace)
+    updated = track.ship("the base updated", checks=False)
+    return {"debian_package": added, "base_update": {**updated, "expected": expected}}
+
+
+def compare(
+    folder: Path, profile: Profile, names: Sequence[str], styles: Sequence[str], debian: bool
+) -> Result:
+    workspace = Workspace(folder)
+    copy = workspace.copy_profile(profile, names)
     venvs = workspace.warm(copy)
     bumps = choose_bumps(venvs, profile)
+    middle = bumps[len(bumps) // 2]
     base = _base_alone(
         base_image(load_profile(copy), workspace.cache, SILENT, refresh=False).layers
     )
@@ -154,15 +194,9 @@ def compare(folder: Path, profile: Profile, names: Sequence[str], styles: Sequen
         track = _Track(Podbake(workspace, copy, _reference(registry)), workspace, registry, venvs)
         with _engine_with_base(registry, workspace) as track.pod:
             result["docker"] = track.pod.version()
-            ours = result["podbake"] = track.run(bumps, base, profile.runtime)
-        track.pod = None
-        # As it ships: pruned, and with its checks.
-        workspace.copy_profile(profile, names, prune=True)
-        track.ship("pruned")
-        ours["pruned_above_base"] = track.image().size - base.size
-        ours["first_checks"] = track.ship("first checks", checks=True)
-        ours["unchanged"] = track.unchanged(checks=True)
-        ours["checked_bump"] = track.bump(bumps[len(bumps) // 2], checks=True)
+            result["podbake"] = track.run(bumps, base, profile.runtime)
+            result["podbake"] |= _change_base(track, copy) if debian else {}
+    result["podbake"]["apart"] = _apart(folder / "apart", profile, names, middle)
 
     for style in styles:
         say(f"The {style} Dockerfile")
@@ -174,7 +208,9 @@ def compare(folder: Path, profile: Profile, names: Sequence[str], styles: Sequen
             builder = Dockerfile(style, workspace, copy, _reference(registry), docker, index)
             track = _Track(builder, workspace, registry, venvs)
             # The plain one's first bump would be a second clean build; the middle is the median.
-            chosen = bumps if style == "tuned" else [bumps[len(bumps) // 2]]
+            chosen = bumps if style == "tuned" else [middle]
             result[style] = track.run(chosen, base, profile.runtime)
-            result[style] |= {"unchanged": track.unchanged(), "text": builder.recipe.dockerfile}
+            result[style]["text"] = builder.recipe.dockerfile
+            if debian and style == "tuned":
+                result[style]["debian_package"] = track.add_debian_package()
     return result

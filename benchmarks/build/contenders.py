@@ -31,7 +31,9 @@ _RUNTIME_PARTS = ("cli", "core", "resolver", "runtime")
 
 
 class Contender(Protocol):
-    def build_and_push(self, venvs: Venvs) -> Cost: ...
+    def build_and_push(self, venvs: Venvs, *, checks: bool = True) -> Cost: ...
+
+    def add_debian_package(self, name: str) -> None: ...
 
     def estimate(self, image: Image) -> Mapping[str, Moved]: ...
 
@@ -86,10 +88,13 @@ class Podbake:
     def __init__(self, workspace: Workspace, profile: Path, reference: str) -> None:
         self._workspace, self._profile, self._reference = workspace, profile, reference
 
-    def build_and_push(self, venvs: Venvs, *, checks: bool = False) -> Cost:
+    def build_and_push(self, venvs: Venvs, *, checks: bool = True) -> Cost:
         write_pins(self._profile, venvs)
         options = ["--push", self._reference, *([] if checks else ["--no-check"])]
         return self._workspace.podbake("build", self._profile, *options)
+
+    def add_debian_package(self, name: str) -> None:
+        self._workspace.add_debian_package(self._profile, name)
 
     def estimate(self, image: Image) -> Mapping[str, Moved]:
         attached = sbom(image, self._workspace.cache)
@@ -107,7 +112,9 @@ class Dockerfile:
         index: str,
     ) -> None:
         self._workspace, self._reference, self._docker = workspace, reference, docker
-        self._runtime = load_profile(profile).runtime
+        self._profile = load_profile(profile)
+        self._runtime = self._profile.runtime
+        self._first_steps: list[dockerfiles.Step] = []
         self._recipe_for = partial(getattr(dockerfiles, style), index=index, runtime=self._runtime)
         self._context = workspace.folder / style
         self._context.mkdir()
@@ -117,8 +124,14 @@ class Dockerfile:
             tar.add(find_uv_bin(), "uv")
         docker.output("import", "-", "uv", stdin=archive.getvalue())
 
-    def build_and_push(self, venvs: Venvs) -> Cost:
-        self.recipe = self._recipe_for(venvs)
+    def add_debian_package(self, name: str) -> None:
+        """The files that podbake locked for it."""
+        shutil.copytree(self._workspace.folder / "debs", self._context / name)
+        self._first_steps.append(dockerfiles.debian_packages(name))
+
+    def build_and_push(self, venvs: Venvs, *, checks: bool = True) -> Cost:
+        self.recipe = self._recipe_for(venvs, tested=self._profile.venvs if checks else {})
+        self.recipe.steps[:0] = self._first_steps
         for name, text in {**self.recipe.files, "Dockerfile": self.recipe.dockerfile}.items():
             if not (path := self._context / name).exists() or path.read_text() != text:
                 path.write_text(text)

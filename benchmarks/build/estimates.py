@@ -35,6 +35,12 @@ def for_podbake(image: Image, manifest: ImageManifest, sbom: int) -> Mapping[str
     return {name: _moved(sizes, at, _documents(image), sbom) for name, at in changed.items()}
 
 
+def pulled_after_base_update(image: Image, manifest: ImageManifest) -> int:
+    """The lowest layer of the base changes, as it holds glibc and OpenSSL."""
+    lowest = [layer.digest for layer in image.layers].index(manifest.base.layers[0])
+    return _moved([layer.size for layer in image.layers], {lowest}, _documents(image)).pulled
+
+
 def for_dockerfile(image: Image, steps: Sequence[Step]) -> Mapping[str, Moved]:
     """The first step that names the package runs again, and all after it."""
     sizes = [layer.size for layer in image.layers[-len(steps) :]]

@@ -1,4 +1,4 @@
-"""The results as Markdown tables, each target judged."""
+"""The results as Markdown tables."""
 
 import statistics
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +10,6 @@ from podbake.core.text import format_size
 Result = dict[str, Any]
 BUILDERS = {"plain": "Plain Dockerfile", "tuned": "Tuned Dockerfile", "podbake": "podbake"}
 EXTRAS = ("vllm-ocr", "scale", "torch")
-MEMORY_LIMIT = 400_000_000
 
 
 def seconds(value: float) -> str:
@@ -22,8 +21,6 @@ class Row:
     title: str
     value: Callable[[Result], float]  # of one builder's results; less is better
     show: Callable[[float], str]
-    target: str = ""
-    met: Callable[[float, float], bool] | None = None  # given podbake's value and the tuned one's
 
     def values(self, compared: Result) -> dict[str, float]:
         found = {}
@@ -35,65 +32,35 @@ class Row:
         return found
 
 
-def _times(factor: float) -> tuple[str, Callable[[float, float], bool]]:
-    return f"{factor}× less", lambda ours, tuned: ours * factor <= tuned
-
-
 def _bump_cpu(result: Result) -> float:
     return statistics.median(bump["cpu"] for bump in result["bumps"])
 
 
-CLEAN = Row("Clean build and push, CPU", lambda r: r["clean"]["cpu"], seconds, *_times(3))
-BUMP = Row("One small pin bumped, build and push, CPU", _bump_cpu, seconds, *_times(25))
-PUSHED = Row(
-    "Pushed after a bump, median over all pins",
-    lambda r: r["median_pushed"],
-    format_size,
-    *_times(10),
+CLEAN = Row("Clean build, checks and push, CPU", lambda r: r["clean"]["cpu"], seconds)
+BUMP = Row("One small pin bumped, with checks and push, CPU", _bump_cpu, seconds)
+DEBIAN = Row(
+    "One Debian package added, without checks, CPU", lambda r: r["debian_package"]["cpu"], seconds
 )
+UNCHANGED = Row("Nothing changed, CPU", lambda r: r["unchanged"]["cpu"], seconds)
+PUSHED = Row("Pushed after a bump, median over all pins", lambda r: r["median_pushed"], format_size)
 PULLED = Row(
-    "Pulled by Docker after a bump, median over all pins",
-    lambda r: r["median_pulled"],
-    format_size,
-    *_times(1.5),
+    "Pulled by Docker after a bump, median over all pins", lambda r: r["median_pulled"], format_size
 )
-ABOVE_BASE = Row(
-    "Image above the base, same files",
-    lambda r: r["above_base"],
-    format_size,
-    "at most 0.9 of it",
-    lambda ours, tuned: ours <= 0.9 * tuned,
-)
-UNCHANGED = Row(
-    "Nothing changed, podbake's checks included, wall",
-    lambda r: r["unchanged"]["wall"],
-    seconds,
-    "faster",
-    lambda ours, tuned: ours < tuned,
-)
+ABOVE_BASE = Row("Image without the base, same files", lambda r: r["above_base"], format_size)
 ROWS = (
     CLEAN,
-    Row("Clean build and push, wall", lambda r: r["clean"]["wall"], seconds),
-    Row(
-        "Clean build and push, cores busy",
-        lambda r: r["clean"]["cpu"] / r["clean"]["wall"],
-        "{:.2f}".format,
-    ),
     BUMP,
+    DEBIAN,
+    Row("The runtime's code changed, CPU", lambda r: r["runtime_change"]["cpu"], seconds),
+    UNCHANGED,
     PUSHED,
     PULLED,
     Row(
         "Pushed after a change to the runtime's code",
         lambda r: r["runtime_change"]["pushed"],
         format_size,
-        "under 1 MB",
-        lambda ours, _: ours < 1_000_000,
     ),
     ABOVE_BASE,
-    Row("Image above the base, pruned", lambda r: r["pruned_above_base"], format_size),
-    UNCHANGED,
-    Row("The checks of a new image, CPU", lambda r: r["first_checks"]["cpu"], seconds),
-    Row("One small pin bumped, with the checks, CPU", lambda r: r["checked_bump"]["cpu"], seconds),
 )
 
 
@@ -102,29 +69,53 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]], numbers: range)
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
 
 
-def _verdict(target: str, met: bool) -> str:
-    return f"{target}: {'met' if met else '**missed**'}"
+def _comparison(compared: Result) -> str:
+    builders, lines = [name for name in BUILDERS if name in compared], []
+    for row in ROWS:
+        if values := row.values(compared):
+            cells = [row.show(values[name]) if name in values else "" for name in builders]
+            lines.append([row.title, *cells, f"{values['tuned'] / values['podbake']:.1f}×"])
+    header = ["", *(BUILDERS[name] for name in builders), "Tuned ÷ podbake"]
+    return _table(header, lines, range(1, len(header)))
 
 
-def _line(row: Row, values: dict[str, float]) -> list[str]:
-    cells = [row.show(values[builder]) if builder in values else "" for builder in BUILDERS]
-    ratio = verdict = ""
-    if "tuned" in values and "cores" not in row.title:
-        ours, tuned = values["podbake"], values["tuned"]
-        ratio = f"{tuned / ours:.{1 if tuned >= 10 * ours else 2}f}×"
-        verdict = _verdict(row.target, row.met(ours, tuned)) if row.met else ""
-    return [row.title, *cells, ratio, verdict]
+def _apart(ours: Result) -> str:
+    titles = {"clean": "A clean build", "bump": "One small pin bumped"}
+    rows = [
+        [titles[name], seconds(cost["bake"]), seconds(cost["static"])]
+        for name, cost in ours["apart"].items()
+    ]
+    table = _table(["CPU", "`build --no-check`", "`check --static`"], rows, range(1, 3))
+    peak = format_size(ours["clean"]["peak_memory"])
+    return f"{table}\n\nThe largest process of the clean build with all checks took {peak}."
 
 
-def _comparison(results: Result) -> str:
-    compared = results["compare"]
-    lines = [_line(row, values) for row in ROWS if (values := row.values(compared))]
-    builds = [compared["podbake"]["clean"], *results.get("vllm-ocr", {}).values()]
-    peak = max(build["peak_memory"] for build in builds)
-    title = "Peak memory of a process" + ", `vllm-ocr` too" * ("vllm-ocr" in results)
-    verdict = _verdict(f"under {MEMORY_LIMIT // 10**6} MB", peak < MEMORY_LIMIT)
-    lines.append([title, "", "", format_size(peak), "", verdict])
-    return _table(["", *BUILDERS.values(), "Tuned ÷ podbake", "Platform"], lines, range(1, 5))
+def _updates(results: Result) -> str:
+    rows = [
+        [f"`{name}`", format_size(each["size"]), format_size(each["pulled"]), ""]
+        for name, each in results.get("updates", {}).items()
+    ]
+    compared = results.get("compare", {})
+    if real := compared.get("podbake", {}).get("base_update"):
+        sizes = (
+            compared["base"] + compared["podbake"]["above_base"],
+            real["expected"],
+            real["pulled"],
+        )
+        rows.append(["The benchmark's image", *map(format_size, sizes)])
+    header = ["After an update of the base", "Whole image", "Pulled, computed", "Pulled, measured"]
+    return _table(header, rows, range(1, 4)) if rows else ""
+
+
+def _bases(bases: Result) -> str:
+    rows = [
+        [f"`{name}`", seconds(each["cpu"]), str(each["bootstraps"])]
+        + [format_size(each[key]) for key in ("made", "shared")]
+        for name, each in bases["first"].items()
+    ]
+    header = ["Base, in this order", "CPU", "Bootstraps", "New layers", "Shared layers"]
+    added = f"Adding tesseract to a profile takes {seconds(bases['tesseract'])} of CPU."
+    return f"{_table(header, rows, range(1, 5))}\n\n{added}"
 
 
 def _real_bumps(compared: Result) -> str:
@@ -145,19 +136,23 @@ def _real_bumps(compared: Result) -> str:
 def _extras(results: Result) -> str:
     rows = [
         [name, str(build["wheels"]), str(build["layers"])]
-        + [seconds(build[key]) for key in ("cpu", "wall")]
+        + [seconds(build["cpu"])]
         + [format_size(build[key]) for key in ("peak_memory", "above_base", "installed")]
         for part in EXTRAS
         for name, build in results.get(part, {}).items()
     ]
-    header = ["Clean build and push", "Wheels", "Layers", "CPU", "Wall", "Peak memory"]
-    return _table([*header, "Above the base", "Venvs, unpacked"], rows, range(1, 8))
+    header = ["Clean build and push", "Wheels", "Layers", "CPU", "Peak memory"]
+    return _table([*header, "Without the base", "Venvs, unpacked"], rows, range(1, 7))
 
 
 def tables(results: Result) -> str:
     parts = []
     if "compare" in results:
-        parts += [_comparison(results), _real_bumps(results["compare"])]
+        compared = results["compare"]
+        parts += [_comparison(compared), _apart(compared["podbake"]), _real_bumps(compared)]
+    parts.append(_updates(results))
+    if "bases" in results:
+        parts.append(_bases(results["bases"]))
     if results.keys() & EXTRAS:
         parts.append(_extras(results))
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(filter(None, parts)) + "\n"

@@ -18,19 +18,23 @@ from benchmarks.build import wheels as made
 from benchmarks.build.measure import Cost, measure
 from podbake.cli.console import TerminalProgress
 from podbake.core.cache import Cache
+from podbake.core.checks import ALL_CHECKS
 from podbake.core.files import sha256_of
 from podbake.core.progress import SILENT
 from podbake.images.base import base_image
+from podbake.images.downloads import downloaded
 from podbake.images.explain.debian import debian_licences
 from podbake.images.image import Image
 from podbake.images.layout import last_built
 from podbake.images.rootfs import held_rootfs
+from podbake.resolver.base_lock import SystemPin, read_base_lock
 from podbake.resolver.fetch import wheels_of
 from podbake.resolver.freshness import require_current
 from podbake.resolver.loader import BUILT_IN, FILE_NAME, load_profile
 from podbake.resolver.lock import Lock, Pin, read_lock
 from podbake.resolver.profile import Profile, Venv
-from podbake.resolver.wheels import Wheel
+from podbake.resolver.wheels import Wheel, WheelStore
+from tests.support.profiles import lock_base_as_lite
 
 
 def declaration(venv: Venv) -> dict[str, Any]:
@@ -40,6 +44,25 @@ def declaration(venv: Venv) -> dict[str, Any]:
 
 def _waivers(profile: Profile) -> list[dict[str, str]]:
     return [{key: value for key, value in vars(one).items() if value} for one in profile.waivers]
+
+
+def _waivers_for_pruned(venv: Venv) -> list[dict[str, str]]:
+    return [
+        {
+            "check": check.name,
+            "path": f"{venv.site_packages}/{glob}",
+            "reason": "Pruned when shipped",
+        }
+        for glob in venv.prune
+        for check in ALL_CHECKS
+        if check.prunable
+    ]
+
+
+def debian_pins(folder: Path) -> set[SystemPin]:
+    lock = read_base_lock(folder / "base.lock")
+    assert lock
+    return {pin for each in lock.sets.values() for pin in each.pins.values()}
 
 
 class Workspace:
@@ -67,37 +90,59 @@ class Workspace:
         (folder / FILE_NAME).write_text(tomli_w.dumps(document), encoding="utf-8")
         return folder
 
-    def generated_profile(self, count: int, venvs: int = 1) -> Path:
+    def generated_profile(
+        self, count: int, venvs: int = 1, packages: Sequence[str] | None = None
+    ) -> Path:
         """Of `count` generated wheels, dealt out among the venvs, on `lite`'s base."""
         pins = [
             Pin(path.name.partition("-")[0], "1.0", frozenset([sha256_of(path)]))
             for path in made.generate(count, self.wheelhouse)
         ]
         locks = {f"venv{n}": Lock({pin.name: pin for pin in pins[n::venvs]}) for n in range(venvs)}
+        lite = load_profile(BUILT_IN / "lite")
         document = {
-            "base": {"packages": list(load_profile(BUILT_IN / "lite").base.packages)},
-            "venv": {name: {"requirements": list(lock.pins)} for name, lock in locks.items()},
-            "waiver": _waivers(load_profile(BUILT_IN / "lite")),
+            "base": {"packages": list(lite.base.packages if packages is None else packages)},
+            "venv": {
+                name: {"requirements": list(lock.pins), "imports": list(lock.pins)[:1]}
+                for name, lock in locks.items()
+            },
+            "waiver": _waivers(lite),
         }
         folder = self.write_profile(f"generated-{count}", document)
         for name, lock in locks.items():
             (folder / f"{name}.lock").write_text(lock.render(), encoding="utf-8")
+        lock_base_as_lite(folder)
         return folder
 
-    def copy_profile(self, profile: Profile, venvs: Sequence[str], *, prune: bool) -> Path:
-        """These venvs of the profile as one that stands alone. Locks already there are kept."""
-        tables = {name: declaration(profile.venvs[name]) for name in venvs}
-        for table in () if prune else tables.values():
-            table.pop("prune", None)
-        waivers = _waivers(profile)
-        base = {"debian": profile.base.debian, "packages": list(profile.base.packages)}
+    def copy_profile(self, profile: Profile, venvs: Sequence[str]) -> Path:
+        """These venvs as a profile that stands alone; unpruned, so that all ship the same files."""
+        tables, waivers = {}, _waivers(profile)
+        for venv in (profile.venvs[name] for name in venvs):
+            kept = declaration(venv).items()
+            tables[venv.name] = {key: it for key, it in kept if key not in ("prune", "max-size")}
+            waivers += _waivers_for_pruned(venv)
+        # Only its own: a venv's table still names those that the venv needs.
+        left_out = {each for venv in profile.venvs.values() for each in venv.packages}
+        packages = [each for each in profile.base.packages if each not in left_out]
+        base = {"debian": profile.base.debian, "packages": packages}
         document = {"runtime": profile.runtime, "base": base, "venv": tables, "waiver": waivers}
         folder = self.write_profile(profile.name, document)
+        lock_base_as_lite(folder)
         for name in venvs:
-            if not (folder / f"{name}.lock").exists():
-                shutil.copy(profile.venvs[name].lock_path, folder)
-                self.borrow_wheels(profile.venvs[name])
+            shutil.copy(profile.venvs[name].lock_path, folder)
+            self.borrow_wheels(profile.venvs[name])
         return folder
+
+    def add_debian_package(self, folder: Path, name: str) -> None:
+        document = tomllib.loads((folder / FILE_NAME).read_text(encoding="utf-8"))
+        document["base"]["packages"].append(name)
+        self.write_profile(folder.name, document)
+
+    def borrow_debs(self, folder: Path) -> None:
+        """Those of its lock that the user's cache has, so that no download is timed."""
+        for pin in debian_pins(folder):
+            if (source := downloaded(pin.sha256, Cache.default())).exists():
+                WheelStore(self.cache).cache.put_blob(source.read_bytes())
 
     def borrow_wheels(self, venv: Venv) -> None:
         for wheel in wheels_of(venv, require_current(venv), Cache.default(), TerminalProgress()):
@@ -107,11 +152,11 @@ class Workspace:
     def warm(self, folder: Path) -> dict[str, list[Wheel]]:
         """Put the profile's base and wheels in the cache. Gives the wheels, largest venv first."""
         profile, lender = load_profile(folder), Cache.default()
-        if not (self.cache.root / "records" / "bases").exists():
+        if not (self.cache.root / "records" / "systems").exists():
             for layer in base_image(profile, lender, TerminalProgress(), refresh=False).layers:
                 self.cache.blob_path(layer.digest).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(lender.blob_path(layer.digest), self.cache.blob_path(layer.digest))
-            for kind in ("bases", "base-facts"):
+            for kind in ("systems", "base-facts"):
                 shutil.copytree(lender.root / "records" / kind, self.cache.root / "records" / kind)
         # Docker starts with its base unpacked too.
         layers = base_image(profile, self.cache, SILENT, refresh=False).layers

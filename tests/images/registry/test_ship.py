@@ -100,7 +100,8 @@ def test_a_failed_check_or_login_leaves_the_tag_alone(
 
 def test_the_benchmark_computes_what_real_bumps_move(tmp_path):
     profile = Workspace(tmp_path / "work").generated_profile(6, venvs=2)
-    command = [sys.executable, "-m", "benchmarks.build", "compare", "--profile", profile]
+    command = [sys.executable, "-m", "benchmarks.build", "compare", "--no-debian"]
+    command += ["--profile", profile]
     done = subprocess.run([*command, "--out", tmp_path], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
