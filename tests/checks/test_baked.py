@@ -21,6 +21,7 @@ from tests.conftest import SHARED_CACHE
 from tests.support import CASES, EXPECTED
 from tests.support.handmade import owned, waiver
 from tests.support.layers import image_of, layer_of
+from tests.support.profiles import lock_base_as_lite
 
 pytestmark = pytest.mark.image
 WHEELS = EXPECTED["wheels"]
@@ -62,6 +63,7 @@ def baked(tmp_path_factory):
             text += f'[venv.{venv}]\nfrom = "{venv}"\n'
         (folder / "cases").mkdir()
         (folder / "cases/profile.toml").write_text(text)
+        lock_base_as_lite(folder / "cases")
         profile = load_profile(folder / "cases")
         return profile, bake(profile, SHARED_CACHE)
 
@@ -166,6 +168,20 @@ def test_a_flavour_is_asserted_in_the_image_too(baked, cache):
     image = image_of([*image.layers[:-1], sly, image.layers[-1]])
     (finding,) = failures(run_checks(profile, image, cache, only=["cuda-torch"]))["cuda-torch"]
     assert finding.endswith("torch.version.cuda is '12.9'")
+
+
+def test_one_process_serves_imports_and_torch_but_hides_no_fault(baked, cache, monkeypatch):
+    ran, running = [], sandbox.running
+    monkeypatch.setattr(sandbox, "running", lambda *given: ran.append(1) or running(*given))
+    profile, image = baked({"joined": "torch_cpu"})
+    only = ["cpu-torch", "imports"]
+    broken = declaring(profile, "joined", torch="cpu", imports=("torch", "absent"))
+    sound = declaring(profile, "joined", torch="cpu", imports=("torch",))
+    sly = {f"{sound.venvs['joined'].site_packages}/sly.pth": "import torch; torch.version.cuda = 1"}
+    cuda = image_of([*image.layers[:-1], layer_of(sly), image.layers[-1]])
+    assert run_checks(sound, image, cache, only=only).passed and len(ran) == 1
+    assert [*failures(run_checks(broken, image, cache, only=only))] == ["imports"]
+    assert [*failures(run_checks(sound, cuda, cache, only=only))] == ["cpu-torch"]
 
 
 def test_an_early_exit_or_an_optimising_image_passes_nothing(probed, cache):

@@ -9,12 +9,12 @@ import pytest
 
 from podbake.core.cache import Cache
 from podbake.core.errors import InputError
-from podbake.images import contents
+from podbake.images import contents, sandbox
 from podbake.images.contents import LayerError, read_layer, read_manifest
 from podbake.images.image import Layer, digest_of
-from podbake.images.rootfs import KEPT_ROOTS, held_rootfs, rootfs
+from podbake.images.rootfs import KEPT_ROOTS, held_rootfs, lower_folders, rootfs
 from tests.support import CASES, EXPECTED
-from tests.support.handmade import handmade
+from tests.support.handmade import handmade, shell_base
 from tests.support.layers import file, folder, hardlink, image_of, layer_of, symlink, tar_of
 
 
@@ -133,7 +133,7 @@ def test_plain_and_empty_layers_are_read():
 
 
 def test_an_image_without_a_manifest_is_named():
-    with pytest.raises(InputError, match="test image: its top layer has no"):
+    with pytest.raises(InputError, match="test image: it has no"):
         read_manifest(image_of([SOUND]))
 
 
@@ -200,3 +200,42 @@ def test_few_roots_are_kept_but_none_in_use_is_dropped(cache):
         assert files_of(held) == ["a"]
     assert len(os.listdir(cache.root / "rootfs/roots")) == KEPT_ROOTS + 1
     assert len(os.listdir(cache.root / "rootfs/layers")) == KEPT_ROOTS + 1
+
+
+def wheel_like(**files):
+    return layer_of({"site": folder(), **{f"site/{name}": it for name, it in files.items()}})
+
+
+SHOW = "for f in /site/* /site/*/*; do if [ -f $f ]; then read -r x < $f; echo $f $x; fi; done"
+UPPER = {
+    "adds": ({"site": folder(), "site/c": "3"}, 3),
+    "replaces": ({"site/a": "3"}, 2),
+    "deletes": ({"site/.wh.a": ""}, 1),
+    "empties": ({"site/.wh..wh..opq": "", "site/a": "3"}, 0),
+    "turns_a_file_into_a_folder": ({"site": folder(), "site/a": folder(), "site/a/x": "3"}, 2),
+    "turns_the_folder_into_a_link": ({"real/a": "3", "site": symlink("real")}, 0),
+    "links_to_a_lower_file": ({"site/c": hardlink("site/a")}, 0),
+    "closes_the_folder": ({"site": folder(0o700)}, 0),
+}
+
+
+@pytest.mark.image
+@pytest.mark.parametrize(("upper", "mounts"), UPPER.values(), ids=UPPER)
+def test_mounted_layers_show_what_merged_ones_do(cache, upper, mounts):
+    base = layer_of({**shell_base(), "site/a": "0", "site/z": "0"})
+    wheels = [wheel_like(a="1", twin=hardlink("site/a")), wheel_like(b="2")]
+    seen = []
+    for mounted in (False, True):
+        with held_rootfs([base, *wheels, layer_of(upper)], cache, mounted=mounted) as root:
+            seen.append(sandbox.run(root, sandbox.Job(["/bin/sh", "-c", SHOW])))
+            assert len(lower_folders(root)) == mounts * mounted
+    assert seen[0] == seen[1] and seen[0].status == 0 and "/site/" in seen[0].output
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.write_text("no"), os.unlink])
+def test_a_damaged_layer_is_not_mounted_but_made_again(cache, damage):
+    layers = [SOUND, wheel_like(a="1")]
+    with held_rootfs(layers, cache, mounted=True) as root:
+        damage(lower_folders(root)[0] / "site/a")
+    with held_rootfs(layers, cache, mounted=True) as root:
+        assert (lower_folders(root)[0] / "site/a").read_text() == "1"

@@ -29,7 +29,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _page(self, project):
         links = [
-            f'<a href="/files/{quote(file.name)}{self._fragment(file)}">{file.name}</a>'
+            f'<a href="/files/{quote(file.name)}{self._fragment(file)}" '
+            f'data-size="{file.stat().st_size}">{file.name}</a>'
             for file in sorted(self.server.folder.iterdir())
             if re.sub(r"[_.]", "-", file.name.split("-")[0]) == project
         ]

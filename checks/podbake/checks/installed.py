@@ -74,9 +74,15 @@ def _record(text: str | None, site: str) -> dict[str, str] | None:
         return None
     try:
         return {
-            posixpath.normpath(posixpath.join(site, row[0])): row[1].rstrip("=")
+            _absolute(row[0], site): row[1].rstrip("=")
             for row in csv.reader(text.split("\n"))
             if row
         }
     except (csv.Error, IndexError):
         return None
+
+
+def _absolute(path: str, site: str) -> str:
+    if path.startswith("/") or "./" in path or "//" in path:
+        return posixpath.normpath(posixpath.join(site, path))
+    return f"{site}/{path}"

@@ -69,27 +69,33 @@ class Runner:
 
     def failures(self, title: str, scripts: Sequence[Script]) -> list[Finding]:
         """Run each script that has not passed before on the same files."""
+        return [Finding(fault) for fault in self.faults(title, [*map(self._trial, scripts)])]
+
+    def try_joined(self, title: str, joined: Mapping[Script, Sequence[Script]]) -> None:
+        """Each of these does the work of several, which count as passed if it passes."""
+        trials = {one: [*map(self._trial, parts)] for one, parts in joined.items()}
+        due = [one for one, parts in trials.items() if not any(map(self._has_passed, parts))]
+        self.failures(title, due)
+        for one in due:
+            for part in trials[one] if self._has_passed(self._trial(one)) else ():
+                self.subject.cache.remember("probe-results", self._key(part), True)
+
+    def _trial(self, script: Script) -> Trial:
         # An image that optimises would drop every `assert` of a probe.
         env = {"PYTHONOPTIMIZE": ""}
         if self.subject.image.settings.environment.get("HOME") == f"{DATA_PATH}/home":
             env["HOME"] = "/tmp"  # the runtime's entrypoint, which makes that folder, does not run
-        trials = [
-            Trial(
-                each.venv,
-                [f"{VENVS_PATH}/{each.venv}/bin/python", "-c", each.code],
-                partial(_ends_well, each),
-                each.venv,
-                each.success,
-                env,
-            )
-            for each in scripts
-        ]
-        return [Finding(fault) for fault in self.faults(title, trials)]
+        command = [f"{VENVS_PATH}/{script.venv}/bin/python", "-c", script.code]
+        judge = partial(_ends_well, script)
+        return Trial(script.venv, command, judge, script.venv, script.success, env)
+
+    def _has_passed(self, trial: Trial) -> bool:
+        return bool(self.subject.cache.recall("probe-results", self._key(trial)))
 
     def faults(self, title: str, trials: Sequence[Trial]) -> list[str]:
         """Run each trial that has not passed before on the same files."""
         cache = self.subject.cache
-        due = [each for each in trials if not cache.recall("probe-results", self._key(each))]
+        due = [each for each in trials if not self._has_passed(each)]
         if not due:
             return []
         start = self._start
@@ -176,7 +182,9 @@ class Runner:
             return partial(container.running, client, tag, folders)
         if reason:
             raise CannotRun(f"{reason}, and no Docker engine answers", sandbox.HINT)
-        held = held_rootfs(image.layers, subject.cache, subject.progress, subject.files.tree)
+        held = held_rootfs(
+            image.layers, subject.cache, subject.progress, subject.files.tree, mounted=True
+        )
         return partial(sandbox.running, image, subject.enter_context(held), user, folders)
 
 

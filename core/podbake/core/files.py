@@ -4,6 +4,7 @@ import codecs
 import fcntl
 import hashlib
 import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import IO, Any, BinaryIO
 
 import tomli
 
-from podbake.core.errors import InputError
+from podbake.core.errors import InputError, PodbakeError
+from podbake.core.text import format_size
 
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 _MARKS = (
@@ -71,6 +73,17 @@ def write_atomic(
 ) -> None:
     with atomic_file(path, mode=mode, durable=durable) as stream:
         stream.write(content.encode() if isinstance(content, str) else content)
+
+
+def require_room(folder: Path, size: float, purpose: str) -> None:
+    """Refuse work that would fill the disk, before it starts."""
+    existing = next(each for each in (folder, *folder.parents) if each.exists())
+    if size > (free := shutil.disk_usage(existing).free):
+        raise PodbakeError(
+            f"{purpose} takes about {format_size(round(size))}, "
+            f"and the disk of {folder} has {format_size(free)} free",
+            "Free some with `podbake cache prune`, or set PODBAKE_CACHE to a larger disk.",
+        )
 
 
 def sha256_of(path: Path) -> str:

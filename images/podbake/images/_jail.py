@@ -94,9 +94,12 @@ def _lay_root(plan: Plan) -> bool:
     for name in ("root", "upper", "work"):
         os.mkdir(name)
     os.symlink(plan["root"], "lower")  # whatever its name holds, it is no option of the mount
+    for number, folder in enumerate(plan["lower"]):
+        os.symlink(folder, str(number))
     try:
         if plan["ids"] and not plan["whole"]:
-            options = "lowerdir=lower,upperdir=upper,workdir=work,userxattr"
+            lower = ":".join(["lower", *map(str, range(len(plan["lower"])))])
+            options = f"lowerdir={lower},upperdir=upper,workdir=work,userxattr"
             _mount("overlay", "root", "overlay", 0, options)
             return True
     except OSError:

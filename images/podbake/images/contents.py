@@ -5,7 +5,7 @@ import hashlib
 import io
 import sys
 import tarfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import IO, Any, Literal, NamedTuple, Protocol, cast
 
 from isal import igzip, isal_zlib
@@ -30,7 +30,7 @@ MAX_DOCUMENT_BYTES = 32 << 20
 MAX_RATIO, RATIO_ALLOWANCE = 200, 256 << 20
 
 Kind = Literal["file", "folder", "symlink", "hardlink", "special"]
-_KINDS: dict[bytes, Kind] = {
+KINDS: dict[bytes, Kind] = {
     tarfile.REGTYPE: "file",
     tarfile.AREGTYPE: "file",
     tarfile.CONTTYPE: "file",
@@ -51,6 +51,11 @@ class Entry(NamedTuple):
     mtime: int = 0
     link: str = ""  # a symlink's text, or a hard link's absolute target
     owner: tuple[int, int] = (0, 0)  # user and group ids
+
+
+def entries_of(rows: Iterable[list[Any]]) -> list[Entry]:
+    """Entries that have been through JSON."""
+    return [Entry._make((*row[:6], tuple(row[6]))) for row in rows]
 
 
 class Readable(Protocol):
@@ -147,7 +152,7 @@ def _inside(name: str) -> str:
 
 
 def _entry(member: tarfile.TarInfo, limit: int) -> Entry:
-    kind = _KINDS.get(member.type)
+    kind = KINDS.get(member.type)
     if kind is None or member.issparse():
         raise ValueError(f"{member.name!r} is a sparse file, or of an unknown type")
     size = member.size if kind == "file" else 0

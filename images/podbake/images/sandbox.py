@@ -38,7 +38,7 @@ from podbake.images.launch import (
     forwarding_signals,
     relay_terminal,
 )
-from podbake.images.rootfs import held_rootfs, real_owners
+from podbake.images.rootfs import held_rootfs, lower_folders, real_owners
 
 HINT = "Allow user namespaces, or start Docker."
 _HOST_FILES = ("/etc/resolv.conf", "/etc/hosts")
@@ -189,6 +189,7 @@ def started(
     ]
     plan = {
         "root": str(root.absolute()),
+        "lower": [str(folder) for folder in lower_folders(root.absolute())],
         "ids": (ids or own) if confined else None,
         "owners": real_owners(root) if ids else [],
         "keep": keep_in is not None,

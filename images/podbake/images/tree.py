@@ -22,7 +22,9 @@ class Tree:
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {"/": Node(Entry("/", "folder", 0o755), -1, -1)}
         self._children: dict[str, set[str]] = {"/": set()}
-        self._layers = 0
+        self.layers: list[Sequence[Entry]] = []
+        self.removed_by: dict[str, int] = {}  # the last layer that deleted each path
+        self._links_across = False
 
     def resolve(self, path: str) -> str | None:
         """Where a path leads inside the image, or None if nothing is there."""
@@ -63,15 +65,25 @@ class Tree:
 
     def add_layer(self, digest: str, entries: Sequence[Entry]) -> list[tuple[str, Entry, Entry]]:
         """Apply a layer, and return each path that it replaced, with the old and new entry."""
-        layer, self._layers = self._layers, self._layers + 1
-        replaced = []
+        layer = len(self.layers)
+        self.layers.append(entries)
+        nodes, children, replaced = self.nodes, self._children, []
         try:
             # Whiteouts hide only what lies in lower layers, wherever they stand in this one.
-            kept = [pair for pair in enumerate(entries) if not self._white_out(pair[1].path)]
+            kept = [
+                pair
+                for pair in enumerate(entries)
+                if "/.wh." not in pair[1].path or not self._white_out(pair[1].path)
+            ]
             for number, entry in kept:
                 if entry.path == "/":
                     continue
                 folder, _, name = entry.path.rpartition("/")
+                # Nearly every entry of an image is a new file in a folder that is there.
+                if entry.kind == "file" and entry.path not in nodes and folder in children:
+                    nodes[entry.path] = Node(entry, layer, number)
+                    children[folder].add(entry.path)
+                    continue
                 named, folder = folder or "/", self._folder(folder or "/", entry.path)
                 path = entry.path if folder == named else f"{folder.rstrip('/')}/{name}"
                 node = self._node(path, Node(entry, layer, number))
@@ -84,14 +96,42 @@ class Tree:
             raise refusal(digest, str(error)) from error
         return replaced
 
+    def stackable(self) -> list[int]:
+        """The layers that an overlay can show as they are, beneath a merge of all others.
+
+        Wheels' layers are of this kind: plain files and folders, none of them deleted later.
+        """
+        positions = () if self._links_across else range(len(self.layers))
+        return [position for position in positions if self._is_plain(self.layers[position])]
+
+    def _is_plain(self, entries: Sequence[Entry]) -> bool:
+        folders, files = {""}, dict[str, int]()
+        for path, kind, mode, _, _, link, _ in entries:
+            node = self.nodes.get(path)
+            if not node or path in files or path.rpartition("/")[0] not in folders:
+                return False
+            if kind == "folder":
+                if path in folders or path == "/" or node.entry[1:3] != (kind, mode):
+                    return False
+                folders.add(path)
+            elif node.entry.kind in ("folder", "special") or path in folders:
+                return False
+            elif kind == "file" or (kind == "hardlink" and files.get(link) == mode):
+                files[path] = mode
+            else:
+                return False
+        return bool(files)
+
     def _node(self, path: str, node: Node) -> Node:
         entry = node.entry
         if entry.kind == "hardlink":
-            folder, name = posixpath.split(entry.link)
-            target = self.nodes.get(posixpath.join(self.resolve(folder) or "", name))
+            if not (target := self.nodes.get(entry.link)):
+                folder, name = posixpath.split(entry.link)
+                target = self.nodes.get(posixpath.join(self.resolve(folder) or "", name))
             if not target or target.entry.kind == "folder":
                 raise ValueError(f"the hard link {path!r} leads to no file inside its root")
-            node = target._replace(entry=target.entry._replace(path=path, mode=entry.mode))
+            self._links_across |= target.layer != node.layer
+            node = Node(Entry(path, target.entry.kind, entry.mode, *target.entry[3:]), *target[1:])
         if node.entry.kind == "symlink":
             reached = posixpath.join(posixpath.dirname(path), node.entry.link).lstrip("/")
             if posixpath.normpath(reached).split("/")[0] == "..":
@@ -122,8 +162,6 @@ class Tree:
         return here
 
     def _white_out(self, path: str) -> bool:
-        if f"/{WHITEOUT}" not in path:
-            return False
         folder, name = posixpath.split(path)
         if name.startswith(WHITEOUT) and (real := self.resolve(folder)):
             hidden = posixpath.join(real, name.removeprefix(WHITEOUT))
@@ -135,5 +173,6 @@ class Tree:
     def _remove(self, path: str) -> None:
         for gone in [*self.below(path), path]:
             del self.nodes[gone]
+            self.removed_by[gone] = len(self.layers) - 1
             self._children.pop(gone, None)
         self._children[posixpath.dirname(path)].discard(path)

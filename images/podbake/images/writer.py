@@ -6,12 +6,14 @@ import struct
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import BinaryIO
+from pathlib import Path
+from typing import BinaryIO, Protocol
 
 import deflate
 
 from podbake.core.cache import Cache, Record, key_of
 from podbake.core.version import __version__
+from podbake.images.contents import KINDS, Entry
 from podbake.images.image import CONTENT_ANNOTATION, Layer
 
 MTIME = 946684800  # 2000-01-01: fixed, and late enough for zip
@@ -86,9 +88,21 @@ class StoredLayer:
         )
 
 
+class Watcher(Protocol):
+    """Is shown a layer while it is written, so that it need not read it back."""
+
+    def add(self, entry: Entry, chunks: Iterable[bytes]) -> None: ...
+
+    def keep(self, layer: Layer, cache: Cache) -> None:
+        """The layer is whole, and in the cache."""
+
+
+Watch = Callable[[Path], Watcher]  # is given a scratch folder
+
+
 class LayerWriter:
-    def __init__(self, output: BinaryIO) -> None:
-        self._output = output
+    def __init__(self, output: BinaryIO, watcher: Watcher | None = None) -> None:
+        self._output, self._watcher = output, watcher
         self._stored, self._plain = hashlib.sha256(), hashlib.sha256()
         self._pending = bytearray()
         self.file_bytes = 0
@@ -111,21 +125,33 @@ class LayerWriter:
         if len(self._pending) >= _BLOCK:
             self._flush(_BLOCK)
 
-    def _begin(
-        self, path: str, kind: bytes, mode: int, size: int = 0, link: str = "", owner: Owner = ROOT
+    def _add(
+        self,
+        path: str,
+        kind: bytes,
+        mode: int,
+        size: int = 0,
+        link: str = "",
+        owner: Owner = ROOT,
+        written: Iterable[bytes] = (),
     ) -> None:
+        """`written` writes the content as it yields it."""
         self.folder(posixpath.dirname(path))
         if path in self.kinds:
             raise FileExistsError(f"{path} would stand twice in one layer")
         self.kinds[path] = kind
         self.file_bytes += size
-        self.write(tar_header(path, kind, mode, size, link, owner))
+        target = link.lstrip("/") if kind == HARD_LINK else link
+        self.write(tar_header(path, kind, mode, size, target, owner))
+        if self._watcher:
+            self._watcher.add(Entry(path, KINDS[kind], mode, size, MTIME, link, owner), written)
+        for _ in written:
+            pass
+        self.write(_padding(size))
 
     def folder(self, path: str, mode: int = 0o755, owner: Owner = ROOT) -> None:
         if path not in self.kinds:
-            self.folder(posixpath.dirname(path))
-            self.kinds[path] = FOLDER
-            self.write(tar_header(path, FOLDER, mode, owner=owner))
+            self._add(path, FOLDER, mode, owner=owner)
         elif self.kinds[path] != FOLDER:
             raise FileExistsError(f"{path} would be both a file and a folder")
 
@@ -135,30 +161,35 @@ class LayerWriter:
     def stream(
         self, path: str, chunks: Iterable[bytes], size: int, mode: int, owner: Owner = ROOT
     ) -> None:
-        self._begin(path, FILE, mode, size, owner=owner)
-        for chunk in chunks:
-            self.write(chunk)
-        self.write(_padding(size))
+        def written() -> Iterator[bytes]:
+            for chunk in chunks:
+                self.write(chunk)
+                yield chunk
+
+        self._add(path, FILE, mode, size, owner=owner, written=written())
 
     def splice(
         self, path: str, pairs: Iterable[tuple[bytes, bytes]], size: int, crc: int, mode: int
     ) -> None:
         """A file from a raw deflate stream, given in (deflated, inflated) pieces."""
-        self._begin(path, FILE, mode, size)
-        self._flush()
-        self._emit(_GZIP_HEADER)
-        for deflated, inflated in pairs:
-            self._emit(deflated)
-            self._plain.update(inflated)
-        self._emit(struct.pack("<II", crc, size & 0xFFFFFFFF))
-        self.write(_padding(size))
+
+        def written() -> Iterator[bytes]:
+            self._flush()
+            self._emit(_GZIP_HEADER)
+            for deflated, inflated in pairs:
+                self._emit(deflated)
+                self._plain.update(inflated)
+                yield inflated
+            self._emit(struct.pack("<II", crc, size & 0xFFFFFFFF))
+
+        self._add(path, FILE, mode, size, written=written())
 
     def hard_link(self, path: str, target: str, mode: int, owner: Owner = ROOT) -> None:
         """The mode and owner must be the file's own: a link's header overwrites them."""
-        self._begin(path, HARD_LINK, mode, link=target.lstrip("/"), owner=owner)
+        self._add(path, HARD_LINK, mode, link=target, owner=owner)
 
     def symlink(self, path: str, target: str, owner: Owner = ROOT) -> None:
-        self._begin(path, SYMLINK, 0o777, link=target, owner=owner)
+        self._add(path, SYMLINK, 0o777, link=target, owner=owner)
 
     def finish(self, *, end_archive: bool = True) -> StoredLayer:
         self.write(bytes(1024 if end_archive else 0))
@@ -169,14 +200,19 @@ class LayerWriter:
 
 
 @contextmanager
-def new_layer(cache: Cache, *, end_archive: bool = True) -> Iterator[LayerWriter]:
+def new_layer(
+    cache: Cache, *, end_archive: bool = True, watch: Watch | None = None
+) -> Iterator[LayerWriter]:
     """A layer that enters the cache only if the block succeeds; `.stored` then describes it."""
     with cache.scratch() as scratch:
+        watcher = watch(scratch) if watch else None
         with (scratch / "layer").open("wb") as output:
-            writer = LayerWriter(output)
+            writer = LayerWriter(output, watcher)
             yield writer
             writer.finish(end_archive=end_archive)
         cache.adopt_blob(scratch / "layer", writer.stored.digest)
+        if watcher:
+            watcher.keep(writer.stored.in_cache(cache, ""), cache)
 
 
 def cached_layer(

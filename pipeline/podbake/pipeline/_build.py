@@ -17,6 +17,7 @@ from podbake.images.contents import read_manifest
 from podbake.images.image import Image
 from podbake.images.layout import default_tag, record_build, refuse_foreign_folder, write_layout
 from podbake.images.registry import parse_reference
+from podbake.images.writer import Watcher
 from podbake.pipeline._profiles import for_platforms, reloaded, with_stages
 from podbake.resolver.profile import Profile
 
@@ -116,11 +117,18 @@ def _publish(build: Build, request: BuildRequest, cache: Cache, progress: Progre
         )
 
 
+def _indexing(scratch: Path) -> Watcher:
+    from podbake.checks.scan.index import Indexing
+
+    return Indexing(scratch)
+
+
 def _baked(profile: Profile, request: BuildRequest, cache: Cache, progress: Progress) -> Build:
     tag = request.tag or default_tag(profile)
     tag += "" if ":" in tag.rpartition("/")[2] else ":latest"
     profile = _with_locks(profile, request, cache, progress)
-    image = bake(profile, cache, progress, locked=request.locked)
+    watch = _indexing if request.check else None
+    image = bake(profile, cache, progress, locked=request.locked, watch=watch)
     build = Build(image, tag, record_build(image, profile, cache, tag), cache=cache)
     if request.verify:
         progress.note("Building it again, from what was fetched alone")

@@ -151,7 +151,13 @@ def cpu_torch_wheels(venv: Venv, lock: Lock, cache: Cache, progress: Progress) -
 
 
 def wheels_of(
-    venv: Venv, lock: Lock, cache: Cache, progress: Progress, *, compiler: Compiler | None = None
+    venv: Venv,
+    lock: Lock,
+    cache: Cache,
+    progress: Progress,
+    *,
+    compiler: Compiler | None = None,
+    growth: float = 1,
 ) -> list[Wheel]:
     """One wheel for each pin, by name. Only what the cache lacks is looked for."""
     for warning in dropped_requirements(venv):
@@ -160,7 +166,7 @@ def wheels_of(
         lock = completed(lock, requirements_of(venv), None)
     wheels = cpu_torch_wheels(venv, lock, cache, progress)
     others = [pin for name, pin in lock.pins.items() if name not in wheels]
-    wheels |= obtain(venv, lock, others, WheelStore(cache), progress, compiler=compiler)
+    wheels |= obtain(venv, lock, others, WheelStore(cache, growth), progress, compiler=compiler)
     return [wheels[name] for name in sorted(wheels)]
 
 

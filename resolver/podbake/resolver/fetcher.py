@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from packaging.version import Version
 
 from podbake.core.errors import InputError, PodbakeError
-from podbake.core.files import copy_hashed
+from podbake.core.files import copy_hashed, require_room
 from podbake.core.progress import Advance, Progress
 from podbake.core.text import counted
 from podbake.core.torch import TORCH_FAMILY
@@ -141,6 +141,12 @@ class Fetcher:
         sizes = [candidate.size or 0 for candidate in chosen.values()]
         kind = "wheel" if all(file.is_wheel for file in chosen.values()) else "package"
         title = f"Fetching {counted(len(chosen), kind)} for {self.venv.name}"
+        cache = self.store.cache
+        new = (
+            file for file in chosen.values() if not (file.sha256 and cache.has_blob(file.sha256))
+        )
+        needed = self.store.growth * sum(file.size or 0 for file in new)
+        require_room(cache.root, needed, f"the venv {self.venv.name}")
 
         def download(pin: Pin, scratch: Path, advance: Advance) -> None:
             candidate, file = chosen[pin], scratch / pin.name

@@ -32,7 +32,8 @@ class Wheel:
 
 
 class WheelStore:
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, growth: float = 1) -> None:
+        self.growth = growth  # how many times its size a new wheel will come to take on that disk
         self.main = cache  # holds the wheels that are built here
         self.cache = Cache(cache.root / "wheels")
 

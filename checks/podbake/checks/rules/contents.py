@@ -8,6 +8,7 @@ from podbake.checks.files import Files
 from podbake.checks.installed import InstalledVenv, Package
 from podbake.checks.report import Finding, Verdict
 from podbake.checks.rules.pins import same_version
+from podbake.checks.rules.system import step_faults
 from podbake.checks.subject import Subject
 from podbake.core.manifest import VENVS_PATH, VenvRecord
 from podbake.core.text import counted, glob_pattern
@@ -21,7 +22,7 @@ _BYTECODE = re.compile(r"(.*)/__pycache__/([^/]+)\.cpython-\d+(?:\.opt-\d)?\.pyc
 
 def check(subject: Subject) -> Verdict:
     files, manifest = subject.files, subject.manifest
-    findings = list(_layer_faults(subject))
+    findings = [*_layer_faults(subject), *step_faults(subject)]
     paths = {venv.path for venv in subject.venvs.values()}
     for path in files.tree.children(VENVS_PATH):
         if path not in paths:
@@ -35,7 +36,8 @@ def check(subject: Subject) -> Verdict:
     return Verdict(
         f"{counted(listed, 'file')} against RECORDs, {counted(len(files.layers), 'layer')}",
         findings,
-        "Build the image again. Copy your own files outside the venvs and the base's links.",
+        "Build the image again. Copy your own files outside the venvs and the base's links, and "
+        "waive what a step is meant to change.",
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from podbake.checks.files import Files
 from podbake.checks.report import Finding, Verdict
+from podbake.checks.rules.running import ask_torch
 from podbake.checks.runner import Script
 from podbake.checks.subject import Subject
 from podbake.core.torch import TORCH_FAMILY, gpu_settings, states_build
@@ -31,7 +32,7 @@ def check(subject: Subject) -> Verdict:
     with_torch = [name for name in names if "torch" in _held(subject, name)]
     if subject.runs_code and with_torch and not findings:
         scripts = [Script(name, "the CPU assertion", _ASSERTIONS) for name in with_torch]
-        findings = subject.runner.failures("Asking torch for its build", scripts)
+        findings = ask_torch(subject, scripts)
         how = "read from the files, and run"
     unrun = bool(with_torch) and not subject.runs_code
     venvs = [name if name in with_torch else f"{name} (which has no torch)" for name in names]

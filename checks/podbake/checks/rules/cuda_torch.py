@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from podbake.checks.report import Finding, Verdict
 from podbake.checks.rules.cpu_torch import linked_libraries
+from podbake.checks.rules.running import ask_torch
 from podbake.checks.runner import Script
 from podbake.checks.subject import Subject
 from podbake.core.torch import TORCH_FAMILY, cuda_version
@@ -34,7 +35,7 @@ def check(subject: Subject) -> Verdict:
             scripts.append(Script(name, f"the assertion of {flavour}", code))
         described.append(f"{name} ({flavour if has_torch else 'which has no torch'})")
     if ran := subject.runs_code and scripts and not findings:
-        findings = subject.runner.failures("Asking torch for its build", scripts)
+        findings = ask_torch(subject, scripts)
     summary = f"{', '.join(described)}: read from the files, and {'run' if ran else 'not run'}"
     return Verdict(summary, findings, _HINT, bool(scripts) and not subject.runs_code)
 

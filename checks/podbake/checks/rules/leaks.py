@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
-from podbake.checks.report import Finding, Verdict
+from podbake.checks.report import CONFIG_PATH, Finding, Verdict
 from podbake.checks.rules._authorship import Authorship, is_for_tests
 from podbake.checks.scan import rules_digest
 from podbake.checks.scan.configs import config_kind
@@ -16,8 +16,6 @@ from podbake.core.text import counted
 from podbake.images.contents import CHUNK, read_layer
 from podbake.images.image import Image, Layer
 
-# Stands for the image's config in a waiver's path, as in /@config/Env/NAME.
-CONFIG_PATH = "/@config"
 _SETTING_NAME = re.compile(
     r"(PIP|UV)_\w*(INDEX|FIND_LINKS|_HOST|CONFIG_FILE|CERT|PROXY)\w*|DOCKER_(HOST|CONFIG|AUTH\w*)"
     r"|PODBAKE_(?!DATA$)\w+|(HTTPS?|ALL)_PROXY|NETRC",

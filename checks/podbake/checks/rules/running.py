@@ -1,6 +1,8 @@
 """The declared imports and probes run in the image."""
 
-from podbake.checks.report import Verdict
+from collections.abc import Sequence
+
+from podbake.checks.report import Finding, Verdict
 from podbake.checks.runner import Script
 from podbake.checks.subject import Subject
 from podbake.core.text import counted
@@ -19,8 +21,11 @@ for name in {names!r}:
         importlib.import_module(name)
     except BaseException as error:
         failures.append(f"import {{name}}: {{type(error).__name__}}: {{error}}".replace("\\n", " "))
+if failures:
+    sys.exit("\\n".join(failures))
+{then}
 sys.stdout.flush()
-sys.exit("\\n".join(failures)) if failures else os._exit({success})
+os._exit({success})
 """
 # Nobody has said that these import without a GPU or settings, so only a missing module counts.
 # After one that crashes, exits or hangs, a new child goes on with the rest.
@@ -59,9 +64,7 @@ def imports(subject: Subject) -> Verdict:
     scripts, modules, hint = [], 0, _HINT
     for venv in subject.baked:
         names = venv.imports or _own_modules(subject, venv)
-        template = _IMPORT_ALL if venv.imports else _IMPORT_OWN
-        code = _IN_A_VENV + template.format(names=names, success=_ALL_IMPORTED)
-        scripts.append(Script(venv.name, "importing", code, _ALL_IMPORTED))
+        scripts.append(_importing(venv, names))
         modules += len(names)
         hint = hint if venv.imports else f"{_OWN_HINT} {_HINT}"
     return Verdict(
@@ -69,6 +72,24 @@ def imports(subject: Subject) -> Verdict:
         subject.runner.failures("Importing", scripts),
         hint,
     )
+
+
+def _importing(venv: Venv, names: tuple[str, ...], then: str = "") -> Script:
+    template = _IMPORT_ALL if venv.imports else _IMPORT_OWN
+    code = _IN_A_VENV + template.format(names=names, then=then, success=_ALL_IMPORTED)
+    return Script(venv.name, "importing", code, _ALL_IMPORTED)
+
+
+def ask_torch(subject: Subject, assertions: Sequence[Script]) -> list[Finding]:
+    """torch takes seconds to load, so it is first asked where the venv's imports have loaded it."""
+    venvs = ((subject.profile.venvs[each.venv], each) for each in assertions)
+    joined = {
+        _importing(venv, venv.imports, each.code): (_importing(venv, venv.imports), each)
+        for venv, each in venvs
+        if venv.imports
+    }
+    subject.runner.try_joined("Importing, and asking torch for its build", joined)
+    return subject.runner.failures("Asking torch for its build", assertions)
 
 
 def _own_modules(subject: Subject, venv: Venv) -> tuple[str, ...]:

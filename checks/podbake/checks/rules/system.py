@@ -1,6 +1,8 @@
 """The base is as its lock says, and no step has changed what is locked."""
 
+import re
 from collections.abc import Iterator
+from posixpath import dirname
 
 from podbake.checks.report import Finding
 from podbake.checks.subject import Subject
@@ -8,11 +10,13 @@ from podbake.core.errors import PodbakeError
 from podbake.core.manifest import VENVS_PATH
 from podbake.images.base.locking import require_current_base, stored_locks
 from podbake.images.base.plan import is_shipped_debian
-from podbake.images.contents import base_layers
-from podbake.images.tree import Tree
+from podbake.images.tree import Node, Tree
 
-# Settings, state, and what dpkg's triggers make again when a step installs a package.
-_MEANT_TO_CHANGE = ("/etc/", "/var/", "/home/", "/root/", "/run/", "/srv/", "/tmp/", "/usr/share/")
+# Settings, state, manuals, and what dpkg's triggers make again when a step installs a package.
+_MEANT_TO_CHANGE = re.compile(
+    r"/(etc|var|home|root|run|srv|tmp|usr/share/(doc|man|info|mime))(/.*)?"
+    r"|.*(\.cache|\.pyc|/__pycache__|/gschemas\.compiled|/\.uuid)"
+)
 
 
 def base_faults(subject: Subject) -> Iterator[str]:
@@ -44,40 +48,30 @@ def base_faults(subject: Subject) -> Iterator[str]:
 
 def step_faults(subject: Subject) -> Iterator[Finding]:
     """For the contents check: a file of the base, or a wheel's RECORD, that a step changed."""
-    image, manifest, files = subject.image, subject.manifest, subject.files
-    if not (commands := {step.diff_id: step.command for step in manifest.steps}):
+    files, commands = subject.files, {step.diff_id: step.command for step in subject.manifest.steps}
+    if not commands:
         return
-    locked = set(base_layers(image, manifest))
-    system = Tree()
-    numbers = [number for number, layer in enumerate(image.layers) if layer in locked]
-    for number in numbers:
-        system.add_layer(files.layers[number].digest, files.layers[number].entries)
-    by_steps = {
-        n: commands[each.diff_id] for n, each in enumerate(image.layers) if each.diff_id in commands
-    }
-    deleted = {
-        entry.path.replace("/.wh.", "/"): command
-        for number, command in by_steps.items()
-        for entry in files.layers[number].entries
-        if "/.wh." in entry.path
-    }
+    locked = Tree()
+    for layer, origin in zip(files.layers, subject.origins, strict=True):
+        locked.add_layer(layer.digest, layer.entries if origin in ("base", "wheels") else ())
 
-    def finding(verb: str, path: str, command: str) -> Finding:
-        return Finding(
-            f"{path} is locked, and the step `{command.partition(chr(10))[0]}` {verb} it", path
-        )
+    def content(node: Node) -> tuple[str, str, str]:
+        return node.entry.kind, node.entry.link, files.hash(node)
 
-    for path, command in deleted.items():
-        if path in system.nodes and path not in files.tree.nodes and not _may_change(path):
-            yield finding("deleted", path, command)
-    for path, node in files.tree.nodes.items():
-        if node.layer not in by_steps or node.entry.kind == "folder":
+    for path, old in locked.nodes.items():
+        new = files.tree.nodes.get(path)
+        position = new.layer if new else files.tree.removed_by.get(path, -1)
+        if position < 0 or subject.origins[position] != "step" or _may_change(path):
             continue
-        # With its RECORD rewritten too, a package would pass for what its wheel held.
-        is_record = path.startswith(f"{VENVS_PATH}/") and path.endswith(".dist-info/RECORD")
-        if is_record or (path in system.nodes and not _may_change(path)):
-            yield finding("changed", path, by_steps[node.layer])
+        # A deleted folder stands for all that it held.
+        if content(new) != content(old) if new else (dirname(path) in files.tree.nodes):
+            command = commands[subject.image.layers[position].diff_id].partition("\n")[0]
+            verb = "changed" if new else "deleted"
+            yield Finding(f"{path} is locked, and the step `{command}` {verb} it", path)
 
 
 def _may_change(path: str) -> bool:
-    return path.startswith(_MEANT_TO_CHANGE) or path.endswith((".cache", ".pyc", "/__pycache__"))
+    # A venv's other files are held to their RECORD, so only that must stay.
+    if path.startswith(f"{VENVS_PATH}/"):
+        return not path.endswith(".dist-info/RECORD")
+    return bool(_MEANT_TO_CHANGE.fullmatch(path))

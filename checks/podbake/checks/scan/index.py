@@ -5,8 +5,7 @@ import hashlib
 import io
 import re
 import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -19,14 +18,19 @@ from podbake.checks.scan.weights import needs_seeking, weights_format
 from podbake.core.cache import Cache, key_of
 from podbake.core.progress import Progress
 from podbake.images import rootfs
-from podbake.images.contents import CHUNK, MAX_DOCUMENT_BYTES, Entry, Readable, read_layer
+from podbake.images.contents import (
+    CHUNK,
+    MAX_DOCUMENT_BYTES,
+    Entry,
+    Readable,
+    entries_of,
+    read_layer,
+)
 from podbake.images.image import Layer
 from podbake.images.layerpool import each_layer
 
-_KEPT_WHOLE = re.compile(
-    r".*\.dist-info/RECORD|.*/site-packages/torch\w*/version\.py|/etc/ld\.so\.conf(\.d/.*)?"
-    r"|/etc/(passwd|group)"
-)
+_SYSTEM_FILES = re.compile(r"/etc/(ld\.so\.conf(\.d/.*)?|passwd|group)")
+_TORCH_VERSION = re.compile(r"/site-packages/torch\w*/version\.py$")
 _METADATA_HEAD = 4096
 _FIRST_LINE = 256  # what Linux reads of a script
 _LOADER_CALLS = (b"CDLL(", b"LoadLibrary(", b"load_library(")
@@ -71,7 +75,7 @@ def _recall(layer: Layer, cache: Cache) -> LayerIndex | None:
 
     return LayerIndex(
         layer.digest,
-        [Entry._make([*entry[:-1], tuple(entry[-1])]) for entry in stored["entries"]],
+        entries_of(stored["entries"]),
         stored["hashes"],
         numbered("texts"),
         {number: Elf._make(elf) for number, elf in numbered("elves").items()},
@@ -80,6 +84,21 @@ def _recall(layer: Layer, cache: Cache) -> LayerIndex | None:
         stored["loaders"],
         numbered("first_lines"),
     )
+
+
+class Indexing:
+    """Indexes and unpacks a layer while it is written."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._index = LayerIndex("")
+        self._files = rootfs.Unpacking(scratch, partial(_add, self._index, scratch))
+
+    def add(self, entry: Entry, chunks: Iterable[bytes]) -> None:
+        self._files.add(entry, chunks)
+
+    def keep(self, layer: Layer, cache: Cache) -> None:
+        self._files.keep(layer, cache)
+        cache.remember("layer-index", _key(layer), vars(self._index))
 
 
 def _index(layer: Layer, cache: Cache, unpack: bool) -> None:
@@ -101,37 +120,49 @@ def _add(index: LayerIndex, scratch: Path, entry: Entry, content: Readable | Non
         index.hashes.append("")
         return
     head = content.read(CHUNK)
-    digest, search = hashlib.sha256(), SecretSearch(entry.path, head)
-    keep = entry.size <= MAX_DOCUMENT_BYTES and _KEPT_WHOLE.fullmatch(entry.path)
-    with ExitStack() as stack:
-        whole: IO[bytes] = io.BytesIO(head)
-        spool = None
-        if isinstance(content, io.BufferedIOBase):
-            whole = cast(IO[bytes], content)
-        elif entry.size > CHUNK and (keep or head.startswith(ELF_MAGIC) or needs_seeking(head)):
-            whole = spool = stack.enter_context(tempfile.TemporaryFile(dir=scratch))
-        chunk = head
-        while chunk:
-            digest.update(chunk)
-            search.feed(chunk)
-            if spool:
-                spool.write(chunk)
-            chunk = content.read(CHUNK)
-        whole.seek(0)
-        if keep:
-            index.texts[number] = whole.read().decode(errors="surrogateescape")
-        elif head.startswith(ELF_MAGIC):
-            if elf := read_elf(whole):
-                index.elves[number] = elf
-            else:
-                index.first_lines[number] = ELF_MAGIC.decode()
-        elif kind := weights_format(entry, head, whole):
-            index.weights[number] = kind
+    digest, search = hashlib.sha256(head), SecretSearch(entry.path, head)
+    search.feed(head)
+    if entry.size <= CHUNK:
+        _recognise(index, number, head, io.BytesIO(head))
+    else:
+        seeks = _is_kept(entry) or head.startswith(ELF_MAGIC) or needs_seeking(head)
+        spools = seeks and not isinstance(content, io.BufferedIOBase)
+        with tempfile.TemporaryFile(dir=scratch) if spools else io.BytesIO() as spool:
+            spool.write(head)
+            while chunk := content.read(CHUNK):
+                digest.update(chunk)
+                search.feed(chunk)
+                if spools:
+                    spool.write(chunk)
+            whole = cast(IO[bytes], content if seeks and not spools else spool)
+            whole.seek(0)
+            _recognise(index, number, head, whole)
     index.hashes.append(base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode())
-    if head.startswith(b"#!"):
-        index.first_lines[number] = head[:_FIRST_LINE].partition(b"\n")[0].decode(errors="replace")
     if search.found:
         index.secrets[number] = search.found
+
+
+def _is_kept(entry: Entry) -> bool:
+    return entry.size <= MAX_DOCUMENT_BYTES and bool(
+        entry.path.endswith(".dist-info/RECORD")
+        or _SYSTEM_FILES.fullmatch(entry.path)
+        or (entry.path.endswith("/version.py") and _TORCH_VERSION.search(entry.path))
+    )
+
+
+def _recognise(index: LayerIndex, number: int, head: bytes, whole: IO[bytes]) -> None:
+    entry = index.entries[number]
+    if _is_kept(entry):
+        index.texts[number] = whole.read().decode(errors="surrogateescape")
+    elif head.startswith(ELF_MAGIC):
+        if elf := read_elf(whole):
+            index.elves[number] = elf
+        else:
+            index.first_lines[number] = ELF_MAGIC.decode()
+    elif kind := weights_format(entry, head, whole):
+        index.weights[number] = kind
+    if head.startswith(b"#!"):
+        index.first_lines[number] = head[:_FIRST_LINE].partition(b"\n")[0].decode(errors="replace")
     if entry.path.endswith(".dist-info/METADATA"):
         index.texts[number] = head[:_METADATA_HEAD].decode(errors="replace")
     elif entry.path.endswith(".py") and any(call in head for call in _LOADER_CALLS):

@@ -20,7 +20,7 @@ from podbake.images.bake.plan import (
     stage_budget,
 )
 from podbake.images.bake.top import top_layer, unbaked_lock_path
-from podbake.images.bake.wheel_layers import BakedWheel, WheelLayer, wheel_layers
+from podbake.images.bake.wheel_layers import BakedWheel, WheelLayer, growth, wheel_layers
 from podbake.images.base import BaseImage, base_image
 from podbake.images.base.locking import stored_locks
 from podbake.images.base.pinned import pull_locked
@@ -28,7 +28,7 @@ from podbake.images.base.plan import image_keys
 from podbake.images.base.prepare import settle_base_locks
 from podbake.images.image import Image, Layer
 from podbake.images.steps import described, step_record, title_of
-from podbake.images.writer import recorded_layer
+from podbake.images.writer import Watch, recorded_layer
 from podbake.resolver.fetch import wheels_of
 from podbake.resolver.freshness import dependents, refuse_unshippable, requested, require_current
 from podbake.resolver.lock import Lock
@@ -64,7 +64,11 @@ def _plans(stage: Profile, wheels: Mapping[str, Sequence[Wheel]], left: int) -> 
 
 
 def _wheel_layers(
-    plans: Sequence[LayerPlan], base: BaseImage, cache: Cache, progress: Progress
+    plans: Sequence[LayerPlan],
+    base: BaseImage,
+    cache: Cache,
+    progress: Progress,
+    watch: Watch | None,
 ) -> list[WheelLayer]:
     """Each Python compiles its own venvs' bytecode."""
     pythons = [plan[0].venvs[0].target.python for plan in plans]
@@ -75,6 +79,7 @@ def _wheel_layers(
                 base.python(python).interpreter,
                 cache,
                 progress,
+                watch,
             )
         )
         for python in dict.fromkeys(pythons)
@@ -137,13 +142,15 @@ class _Stack:
     steps: list[StepRecord] = field(default_factory=list)
     packages: dict[str, str] | None = None  # Debian's, once a step has changed them
 
-    def add_system_and_wheels(self, wheels: Mapping[str, Sequence[Wheel]]) -> None:
+    def add_system_and_wheels(
+        self, wheels: Mapping[str, Sequence[Wheel]], watch: Watch | None
+    ) -> None:
         base, left = self.base, MAX_LAYERS - self.base.pulled - _RESERVED_LAYERS
         for stage, start, end in zip(
             self.profile.chain, (0, *base.stages), base.stages, strict=False
         ):
             plans = _plans(stage, wheels, left)
-            built = _wheel_layers(plans, base, self.cache, self.progress)
+            built = _wheel_layers(plans, base, self.cache, self.progress, watch)
             left -= len(plans)
             lowest = not (stage.parent or base.pulled)
             heavy = [
@@ -251,6 +258,7 @@ def bake(
     *,
     refresh_base: bool = False,
     locked: bool = False,
+    watch: Watch | None = None,
 ) -> Image:
     """The profile's image, its layers in the cache. Each venv's lock must be there and current."""
     locks = {name: _current_lock(venv) for name, venv in profile.venvs.items()}
@@ -263,13 +271,14 @@ def bake(
                 cache,
                 progress,
                 compiler=compiler_for(profile, venv, cache, progress, locked=locked),
+                growth=1 + growth(watch),
             )
             for name, venv in profile.venvs.items()
             if venv.bake
         }
         base = base_image(profile, cache, progress, refresh=False, locked=locked)
         stack = _Stack(profile, base, cache, progress, locked)
-        stack.add_system_and_wheels(wheels)
+        stack.add_system_and_wheels(wheels, watch)
         stack.add_files_and_steps(locks)
         stack.add_top(locks, wheels)
     if len(stack.layers) > MAX_LAYERS:

@@ -12,13 +12,14 @@ from packaging.utils import canonicalize_name
 
 from podbake.core.cache import Cache, key_of
 from podbake.core.errors import InputError
+from podbake.core.files import require_room
 from podbake.core.platform import usable_cores
 from podbake.core.progress import Progress
 from podbake.core.text import glob_pattern
 from podbake.images.bake.plan import LayerPlan
 from podbake.images.base import Interpreter
 from podbake.images.image import Layer
-from podbake.images.writer import LAYER_FORMAT, StoredLayer, new_layer
+from podbake.images.writer import LAYER_FORMAT, StoredLayer, Watch, new_layer
 from podbake.resolver.profile import Venv
 from podbake.resolver.wheels import Wheel
 
@@ -52,12 +53,14 @@ def _licence(metadata: Any) -> str:
     return ", ".join(name for name in names if name != "OSI Approved")
 
 
-def _build(plan: LayerPlan, interpreter: Interpreter, cache: Cache) -> dict[str, Any]:
+def _build(
+    plan: LayerPlan, interpreter: Interpreter, cache: Cache, watch: Watch | None
+) -> dict[str, Any]:
     from podbake.images.bake.archive import WheelArchive
     from podbake.images.bake.install import WheelInstaller
 
     wheels = {}
-    with new_layer(cache) as writer:
+    with new_layer(cache, watch=watch) as writer:
         for placement in plan:
             wheel = placement.wheel
             with WheelArchive(wheel) as archive:
@@ -102,12 +105,21 @@ def _key(
     return key_of(LAYER_FORMAT, interpreter.identity, contents)
 
 
+def growth(watch: Watch | None) -> int:
+    """How many times its size a wheel takes as a layer, and unpacked if it is to be checked."""
+    return 3 if watch else 1
+
+
 def _weight(plan: LayerPlan) -> int:
     return sum(item.wheel.size for item in plan)
 
 
 def wheel_layers(
-    plans: Sequence[LayerPlan], interpreter: Interpreter, cache: Cache, progress: Progress
+    plans: Sequence[LayerPlan],
+    interpreter: Interpreter,
+    cache: Cache,
+    progress: Progress,
+    watch: Watch | None = None,
 ) -> list[WheelLayer]:
     keyed = {_key(plan, interpreter): plan for plan in plans}
     records = {key: record for key in keyed if (record := cache.recall_whole("layers", key))}
@@ -119,10 +131,12 @@ def wheel_layers(
             cache.remember("layers", key, record)
     if stale := [key for key in keyed if key not in records]:
         title = f"Baking {len(stale)} of {len(plans)} layers"
-        with progress.step(title, sum(_weight(keyed[key]) for key in stale)) as advance:
+        weight = sum(_weight(keyed[key]) for key in stale)
+        require_room(cache.root, weight * growth(watch), "baking the wheels")
+        with progress.step(title, weight) as advance:
 
             def build(key: str) -> None:
-                records[key] = _build(keyed[key], interpreter, cache)
+                records[key] = _build(keyed[key], interpreter, cache, watch)
                 for each in {key, exact[key]}:
                     cache.remember("layers", each, records[key])
                 advance(_weight(keyed[key]))
