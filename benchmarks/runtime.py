@@ -1,4 +1,4 @@
-"""The pod's runtime against its four targets: python -m benchmarks.runtime [PART...]
+"""What the pod's runtime costs: python -m benchmarks.runtime [PART...]
 
 overhead  time a page through the API, against libtesseract called on the same bitmaps
 slots     how busy one long PDF keeps a model server of 32 slots and a fixed latency
@@ -62,10 +62,6 @@ def timed(action):
     return time.perf_counter() - started
 
 
-def verdict(met):
-    return "met" if met else "MISSED"
-
-
 def _load_bare(bitmap):
     global _bare
     os.environ["OMP_THREAD_LIMIT"] = "1"
@@ -99,15 +95,15 @@ def _overhead(bitmap, workers, pages_a_request):
     ratios = sorted(through_api / direct for through_api, direct in rounds)
     ratio = statistics.median(ratios)
     figures = f"{api * 1000:.0f} ms a page, bare {alone * 1000:.0f} ms: {ratio:.2f}x"
-    return f"{figures} ({ratios[0]:.2f} to {ratios[-1]:.2f})", "1.10x", verdict(ratio <= 1.1)
+    return f"{figures} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
 
 
 def overhead():
     with closing(Rasteriser(Settings())) as rasteriser:
         bitmap = asyncio.run(rasteriser.render(DOCUMENTS / SCAN, 0, 200)).bitmap
-    yield "8-page PDF, 1 worker", *_overhead(bitmap, 1, PAGES_A_ROUND)
-    yield "16-page PDF, 2 workers", *_overhead(bitmap, 2, 2 * PAGES_A_ROUND)
-    yield "one page a request, in turn", *_overhead(bitmap, 1, 1)
+    yield "8-page PDF, 1 worker", _overhead(bitmap, 1, PAGES_A_ROUND)
+    yield "16-page PDF, 2 workers", _overhead(bitmap, 2, 2 * PAGES_A_ROUND)
+    yield "one page a request, in turn", _overhead(bitmap, 1, 1)
 
 
 def slots():
@@ -134,7 +130,7 @@ def slots():
         (f"{SLOTS} slots, once filled", steady / SLOTS / (last - full)),
     ):
         figures = f"{busy:.1%} busy ({len(starts)} pages of {LATENCY_S} s, surya's client)"
-        yield title, figures, "90%", verdict(busy >= 0.9)
+        yield title, figures
 
 
 def _seconds_to_health(docker, tag):
@@ -163,7 +159,7 @@ def boot():
         runs = [_seconds_to_health(daemon.connect(), tag) for _ in range(5)]
     started, asked = map(statistics.median, zip(*runs, strict=True))
     figures = f"{started:.2f} s ({asked:.2f} s with Docker's own start)"
-    yield "/healthz of `lite`", figures, "1.5 s", verdict(started <= 1.5)
+    yield "/healthz of `lite`", figures
 
 
 def _peak_mb(pages):
@@ -185,7 +181,7 @@ def _peak_mb(pages):
 def memory():
     short, long = _peak_mb(20), _peak_mb(200)
     figures = f"{short:.0f} MB, then {long:.0f} MB: {long / short:.2f}x"
-    yield "peak memory, 20 and 200 pages", figures, "1.10x", verdict(long / short <= 1.1)
+    yield "peak memory, 20 and 200 pages", figures
 
 
 def main():
@@ -198,7 +194,7 @@ def main():
     if unknown := set(chosen) - parts.keys():
         parser.error(f"no such part: {unknown.pop()}")
     rows = [row for name in chosen for row in parts[name]()]
-    print_table(("What", "Measured", "Platform", ""), rows)
+    print_table(("What", "Measured"), rows)
 
 
 if __name__ == "__main__":

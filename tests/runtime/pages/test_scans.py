@@ -202,3 +202,28 @@ def test_one_word_beside_holes_is_read(read):
     page = _punched(fill=10)
     ImageDraw.Draw(page).text((500, 800), "Cancelled", 0, font())
     assert read(page).text == "Cancelled"
+
+
+@pytest.mark.parametrize("text", ["7", "ua"])
+def test_a_lone_figure_or_two_letters_are_read(read, text):
+    assert read(printed([text], at=(480, 300))).text == text
+
+
+def _with_label(label, angle):
+    page = printed(size=(1200, 800))
+    slip = turned(printed([label], (330, 50), at=(5, 5)), angle)
+    page.paste(slip, (1180 - slip.width, 380))
+    return page
+
+
+@pytest.mark.parametrize("angle", [-90, 90, -35])
+def test_a_label_that_slants_or_runs_up_the_margin_is_read(read, angle):
+    document = read(_with_label("Signed by Marjorie", angle))
+    assert (document.text, document.warnings) == (f"{TEXT}\nSigned by Marjorie", [])
+
+
+def test_print_outside_every_box_is_warned_of_with_its_place(read):
+    [page] = read(_with_label("ЖЩЮЯ ФДЖБ ЩЮЯД", -35)).pages
+    [note] = page.notes
+    assert (page.text, note.code, note.warning) == (TEXT, "print_missed", True)
+    assert all(left > 860 and top > 380 for left, top, _, _ in note.value)

@@ -5,6 +5,7 @@ from typing import Any
 from podbake.runtime.engines.base import PageOptions, WorkerSpec
 from podbake.runtime.engines.languages import paddle_language
 from podbake.runtime.engines.resident import VenvEngine, cache_environment
+from podbake.runtime.outcomes import unless_auto
 
 
 class PaddleEngine(VenvEngine):
@@ -13,7 +14,7 @@ class PaddleEngine(VenvEngine):
     def spec(self) -> WorkerSpec:
         root = self.context.settings
         return self.spec_with(
-            config={"lang": paddle_language(root.lang or root.paddle.lang or "it")},
+            config={"lang": paddle_language(root.lang or unless_auto(root.paddle.lang) or "it")},
             env={
                 "PADDLE_PDX_DISABLE_MODEL_SOURCE_CHECK": "True",
                 # Left alone, Paddle takes nine tenths of the card at its first allocation.

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -71,7 +71,7 @@ def within(box: Sequence[float], size: Sequence[int]) -> Rect:
     return math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)
 
 
-def overlap(one: Rect, other: Rect) -> bool:
+def overlap(one: Sequence[float], other: Sequence[float]) -> bool:
     return one[0] < other[2] and other[0] < one[2] and one[1] < other[3] and other[1] < one[3]
 
 
@@ -114,30 +114,26 @@ def find_blots(mask: Image.Image) -> list[Blot]:
     x0, y0, x1, y1 = inked
     stride = x1 + 1 - x0  # a clear column ends each row's last run
     pixels = mask.crop((x0, y0, x1 + 1, y1)).tobytes()
-    runs = []
-    for run in _RUN.finditer(pixels):
-        runs.append(run.span())
-        if len(runs) > _MOST_RUNS:
-            halved = find_blots(mask.reduce(2).point([255 * (v > 100) for v in range(256)]))
-            return [Blot(2 * a, 2 * b, 2 * c, 2 * d, 4 * area) for a, b, c, d, area in halved]
+    runs = list(map(re.Match.span, islice(_RUN.finditer(pixels), _MOST_RUNS)))
+    if len(runs) == _MOST_RUNS:
+        halved = find_blots(mask.reduce(2).point([255 * (v > 100) for v in range(256)]))
+        return [Blot(2 * a, 2 * b, 2 * c, 2 * d, 4 * area) for a, b, c, d, area in halved]
     found: list[list[Any]] = []  # a Blot's fields, then the one that it was merged into
-    above: list[tuple[int, int, list[Any]]] = []
-    row: list[tuple[int, int, list[Any]]] = []
-    y, first = -2, 0
+    # Runs are offsets into `pixels`, so the row above is `stride` back; `first` walks along it.
+    owners: list[list[Any]] = []
+    first = 0
     for start, end in runs:
-        line, left = divmod(start, stride)
-        right = left + end - start
-        if line != y:
-            above, row, y, first = row if line == y + 1 else [], [], line, 0
-        while first < len(above) and above[first][1] < left:
+        while runs[first][1] < start - stride:
             first += 1
-        mine, at = None, first
-        while at < len(above) and above[at][0] <= right:
-            other = above[at][2]
+        mine, at, last = None, first, end - stride
+        while runs[at][0] <= last:
+            other = owners[at]
             at += 1
             while other[5]:
                 other = other[5]
             mine = other if mine is None or mine is other else _merged(mine, other)
+        y, left = divmod(start, stride)
+        right = left + end - start
         if mine is None:
             found.append(mine := [left, y, right, y + 1, 0, None])
         elif left < mine[0]:
@@ -146,7 +142,7 @@ def find_blots(mask: Image.Image) -> list[Blot]:
             mine[2] = right
         mine[3] = y + 1
         mine[4] += end - start
-        row.append((left, right, mine))
+        owners.append(mine)
     return [
         Blot(a + x0, b + y0, c + x0, d + y0, area) for a, b, c, d, area, into in found if not into
     ]

@@ -43,6 +43,7 @@ class Layout(TypedDict, total=False):
     letter: float  # their height
     phrases: list[Print]
     pale: list[Print]  # these may be the other side's
+    strays: list[Rect]  # letters that are in no phrase
     tables: list[TablePlan]
     pictures: list[Rect]
     lines: list[Piece]  # the PDF's own text, if that stands in for OCR

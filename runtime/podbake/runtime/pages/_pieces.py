@@ -4,11 +4,11 @@ import html
 import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, pairwise
-from statistics import median
+from statistics import covariance, median, variance
 
 from PIL import Image
 
-from podbake.runtime.pages._blots import Rect, around, widened, within
+from podbake.runtime.pages._blots import Rect, around, overlap, widened, within
 from podbake.runtime.pages._layout import Layout, Print, TablePlan, place_among
 from podbake.runtime.pages._light import level_at, sampled, stretched
 from podbake.runtime.results import Box, Line, Page, Point, Region, Table
@@ -194,6 +194,49 @@ def in_rows(phrases: Sequence[Print]) -> list[Print]:
             rows.append((box, letters))
         last_at.update(dict.fromkeys(range(box[1], box[3]), at))
     return sorted(rows, key=lambda row: row[0][1])
+
+
+def unread_labels(strays: Sequence[Rect], boxes: Sequence[Box]) -> list[list[Rect]]:
+    """The letters that lie in none of the boxes, in groups of neighbours, the largest first."""
+    groups: list[list[Rect]] = []
+    for letter in sorted(strays):
+        x, y = _middle(letter)
+        if any(left <= x <= right and top <= y <= bottom for left, top, right, bottom in boxes):
+            continue
+        reach = widened(letter, round(0.9 * max(letter[2] - letter[0], letter[3] - letter[1])))
+        near = [group for group in groups if any(overlap(reach, each) for each in group)]
+        groups = [group for group in groups if group not in near]
+        groups.append([letter, *(each for group in near for each in group)])
+    return sorted(groups, key=len, reverse=True)
+
+
+def _middle(box: Rect) -> Point:
+    return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
+
+
+def levelled(bitmap: Image.Image, letters: Sequence[Rect]) -> list[Image.Image]:
+    """A label cut out and turned level: both ways up if it is steep, and none if it is no line."""
+    xs, ys = zip(*map(_middle, letters), strict=True)
+    slope = math.atan2(2 * covariance(xs, ys), variance(xs) - variance(ys)) / 2 if xs[1:] else 0
+    cos, sin = math.cos(slope), math.sin(slope)
+    along = [x * cos + y * sin for x, y in zip(xs, ys, strict=True)]
+    across = [y * cos - x * sin for x, y in zip(xs, ys, strict=True)]
+    size = max(max(box[2] - box[0], box[3] - box[1]) for box in letters)
+    if max(across) - min(across) > size:
+        return []
+    # With room for a letter at each end that was too plain to be counted.
+    u, v = min(along) - 1.5 * size, median(across) - size
+    width = min(_LONGEST_SIDE, round(max(along) - min(along) + 3 * size))
+    placing = (cos, -sin, u * cos - v * sin, sin, cos, u * sin + v * cos)
+    label = bitmap.transform(
+        (width, 2 * size),
+        Image.Transform.AFFINE,
+        placing,
+        Image.Resampling.BICUBIC,
+        fillcolor="white",
+    )
+    ways = [label, label.rotate(180)] if abs(sin) > 0.9 else [label]
+    return [Sheet(way, [(0, 0, *way.size)], size).bitmap for way in ways]
 
 
 class Frame:

@@ -20,11 +20,19 @@ def _length(found: list[Phrase]) -> int:
 def line_angle(blots: list[Blot]) -> tuple[float, float]:
     """Degrees clockwise (near 90 if the lines run up or down the page), and the letters' height."""
     across = chains(blots, tight=True)
-    turned = [blot.transposed() for blot in blots]
-    down = chains(turned, tight=True)
+    if _lies_level(across, len(blots)):
+        return 0, letter_height(across)
+    down = chains((blot.transposed() for blot in blots), tight=True)
     sideways = _length(down) > 1.5 * _length(across) and sum(map(len, down)) >= _FEWEST_LETTERS
     found = down if sideways else across
     return 90 - _skew(found) if sideways else _skew(found), letter_height(found)
+
+
+def _lies_level(found: list[Phrase], marks: int) -> bool:
+    """A quick test for the usual page: its marks are words, whose feet share few rows."""
+    feet = Counter(blot.bottom for chain in found for blot in chain)
+    fullest = sum(count for _, count in feet.most_common(max(1, feet.total() // 25)))
+    return feet.total() > max(100, marks / 2) and fullest > 0.8 * feet.total()
 
 
 def _skew(found: list[Phrase]) -> float:

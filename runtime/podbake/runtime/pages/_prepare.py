@@ -10,10 +10,10 @@ from podbake.runtime.pages._grids import Grid, find_grids, frames
 from podbake.runtime.pages._layout import CellPlan, Layout, Style, TablePlan, printed
 from podbake.runtime.pages._light import in_grey, level_at, sampled, stretched, with_dark_panels
 from podbake.runtime.pages._pose import line_angle, looks_upside_down
-from podbake.runtime.pages._survey import Survey, content_of, pale_phrases, survey
+from podbake.runtime.pages._survey import Survey, content_of, pale_phrases, stray_letters, survey
 
 # Heights of a small letter in pixels: outside the first two, the page is scaled to the third.
-_SMALL, _LARGE, _BEST = 10, 60, 20
+_SMALL, _LARGE, _BEST = 10, 44, 20
 # Degrees of skew that are left alone. A table's rules need a straighter page than lines do.
 _LEVEL, _LEVEL_FOR_RULES = 1.0, 0.2
 Redraw = Callable[[float], Image.Image]  # a PDF's page, that many times larger
@@ -65,7 +65,7 @@ def prepare(
     )
     if style == "layout":
         return _turned(bitmap, angle), layout
-    layout["pale"] = printed(pale_phrases(seen))
+    layout["pale"], layout["strays"] = printed(pale_phrases(seen)), stray_letters(seen)
     grey, layout["tables"] = _without_rules(seen)
     if seen.faint:
         grey = stretched(seen.even if grey is seen.grey else grey, seen.darkest, seen.white)
@@ -76,7 +76,7 @@ def prepare(
 
 def _zoom(letter: float, room: float) -> float:
     if letter > _LARGE:
-        return 1.5 * _BEST / letter
+        return 1.2 * _BEST / letter
     zoom = min(_BEST / letter, math.sqrt(room)) if 0 < letter < _SMALL else 1
     return zoom if zoom > 1.2 else 1
 

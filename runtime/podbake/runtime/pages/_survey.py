@@ -8,6 +8,7 @@ from PIL import Image
 from podbake.runtime.pages._blots import (
     Blot,
     Phrase,
+    Rect,
     around,
     chains,
     darker_than,
@@ -23,6 +24,7 @@ from podbake.runtime.pages._light import Paper, level_at, sampled
 # Grey levels below the paper.
 _PLAIN_INK, _PALE_INK, _FAINT_INK = 90, 45, 14
 _FAINT_PAGE = 75
+_MOST_STRAYS = 1500
 _MARGIN = 0.13  # of the shorter side; holes are punched within it
 
 
@@ -78,10 +80,25 @@ def pale_phrases(seen: Survey) -> list[Phrase]:
     return [phrase for phrase in find_phrases(find_blots(pale)) if len(phrase) > 4]
 
 
+def stray_letters(seen: Survey) -> list[Rect]:
+    """Marks like letters that are in no phrase: short words, and print that slants or runs up."""
+    placed = {blot for phrase in seen.phrases for blot in phrase}
+    largest = 4 * seen.letter or max(seen.ink.size) / 10
+    loose = [
+        blot
+        for blot in seen.blots
+        if blot not in placed and _is_stroke(blot) and max(blot.width, blot.height) <= largest
+    ]
+    if not seen.phrases:  # where a lone mark is read, and a hole would be a nought
+        loose = [blot for blot in loose if not _is_of_the_sheet(blot, seen.ink.size)]
+    return [blot.box for blot in loose[:_MOST_STRAYS] if _on_plain_paper(seen, blot)]
+
+
 def content_of(seen: Survey) -> Content:
     if any(len(phrase) >= 12 for phrase in seen.phrases):
         return "print"
-    marks = [blot for blot in seen.blots if not _is_of_the_sheet(blot, seen.ink.size)]
+    placed = {blot for phrase in seen.phrases for blot in phrase}
+    marks = [b for b in seen.blots if b in placed or not _is_of_the_sheet(b, seen.ink.size)]
     strokes = [blot for blot in marks if _is_stroke(blot)]
     if sum(map(len, seen.phrases)) > 0.3 * len(strokes) + 8:
         return "print"

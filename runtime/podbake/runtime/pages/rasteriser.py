@@ -1,11 +1,11 @@
 """A pool of child processes that count, render, prepare and split pages."""
 
 import asyncio
-import os
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -43,14 +43,15 @@ def path_of(nameless: BinaryIO) -> Path:
 
 @contextmanager
 def as_file(source: Source) -> Iterator[Path]:
-    """Bytes as a file in memory, so that they are copied once rather than for each page."""
+    """Bytes as a nameless file, so that they are copied once rather than for each page."""
     if isinstance(source, Path):
         yield source
         return
-    with open(os.memfd_create("document"), "wb") as memory:
-        memory.write(source)
-        memory.flush()
-        yield path_of(memory)
+    # Not in memory: conda-forge's Python has no os.memfd_create.
+    with tempfile.TemporaryFile() as copy:
+        copy.write(source)
+        copy.flush()
+        yield path_of(copy)
 
 
 class _KilledError(PageFailed):

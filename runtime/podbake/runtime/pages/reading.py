@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from PIL import Image, ImageOps
 
 from podbake.runtime.pages import _pieces as pieces
-from podbake.runtime.pages._blots import Rect, widened
+from podbake.runtime.pages._blots import Rect, around, overlap, widened
 from podbake.runtime.pages._layout import Layout, Print
 from podbake.runtime.pages.blank import measure_ink
 from podbake.runtime.pages.rasteriser import Rendered
@@ -26,10 +26,14 @@ from podbake.runtime.results import (
 )
 
 # Tesseract's mean is 0.3 to 0.6 on gibberish, and over 0.8 on a page that it reads well.
-_TRUSTED, _GIBBERISH = 0.75, 0.55
-_CLEARLY_BETTER = 0.1
-_DOUBTED_CHARACTERS = 30  # in lines of gibberish, on a page that is otherwise good
-_MISSED_LETTERS = 8
+_TRUSTED, _DOUBTED_LINE, _GIBBERISH = 0.75, 0.62, 0.55
+_SURE, _CLEARLY_BETTER = 0.9, 0.1
+_DOUBTED_LETTERS, _DOUBTED_SHARE = (
+    30,
+    0.1,
+)  # in lines of gibberish, on a page that is otherwise good
+_MISSED_LETTERS = 6
+_MOST_LABELS = 6  # each costs a call of the engine
 _MOST_BOXES = 50
 _ONLY_MARKS = "marks or a picture, but no print"
 
@@ -78,6 +82,8 @@ class PageReading:
         if layout["content"] == "nothing" and not self.lines_only:  # a model would make text up
             return _without_print(index, layout, _ONLY_MARKS)
         best = await self._attempt(rendered)
+        if layout["content"] == "marks" and self.lines_only and not best.page.text.strip():
+            await self._read_labels(best, fewest=1)  # such as a page's number, alone
         doubtful = best.confidence < _TRUSTED
         if layout["content"] != "print" and (doubtful or not _has_a_word(best.page.text)):
             return _without_print(index, layout, _ONLY_MARKS)
@@ -96,6 +102,7 @@ class PageReading:
             missed = pieces.uncovered(layout["phrases"], best.page)
             best.missed += await self._recover(best, missed)
             await self._recover(best, pieces.uncovered(layout["pale"], best.page))
+            best.missed += await self._read_labels(best, fewest=4)
         elif not self.lines_only and best.page.text.strip():
             best.page.notes += _unseen(layout)
         return _finished(best)
@@ -154,12 +161,46 @@ class PageReading:
         boxes = [widened(box, (box[3] - box[1]) // 4) for box, _ in missed]
         unread = []
         for each, lines in zip(missed, await self._parts(attempt.rendered, boxes), strict=True):
-            rated = pieces.confidence(lines)
-            if lines and (rated is None or rated >= _TRUSTED):
+            if _are_trusted(lines):
                 pieces.insert(attempt.page, [pieces.as_one_line(lines)])
             else:
                 unread.append(each)
         return unread
+
+    async def _read_labels(self, attempt: _Attempt, fewest: int) -> list[Print]:
+        """Read print that stands alone, slants, or runs up a margin. Returns what is unread."""
+        page = attempt.page
+        steep = [line for line in page.lines if _may_be_backwards(line)]
+        boxes = [line.bbox for line in page.lines if line not in steep]
+        boxes += [table.bbox for table in page.tables]
+        labels = pieces.unread_labels(attempt.rendered.layout["strays"], boxes)
+        unread = []
+        for number, letters in enumerate(each for each in labels if len(each) >= fewest):
+            ways = (
+                pieces.levelled(attempt.rendered.bitmap, letters) if number < _MOST_LABELS else []
+            )
+            readings = [(await self.see(way, True)).lines for way in ways]
+            lines = max(readings, key=lambda each: pieces.confidence(each) or 0, default=[])
+            if _are_trusted(lines):
+                line = pieces.as_one_line(lines)
+                line.bbox = around(letters)
+                replaced = [each for each in steep if overlap(each.bbox, line.bbox)]
+                page.lines = [each for each in page.lines if each not in replaced]
+                pieces.insert(page, [line])
+            else:
+                unread.append((around(letters), len(letters)))
+        return unread
+
+
+def _may_be_backwards(line: Line) -> bool:
+    """Tesseract reads every steep line upwards, whichever way it runs."""
+    left, top, right, bottom = line.bbox
+    return bottom - top > 2.5 * (right - left) and (line.conf or 1) < _SURE
+
+
+def _are_trusted(lines: Sequence[Line]) -> bool:
+    rated = pieces.confidence(lines)
+    return bool(lines) and (rated is None or rated >= _TRUSTED)
 
 
 def _is_better(other: _Attempt, best: _Attempt) -> bool:
@@ -173,8 +214,9 @@ def _is_better(other: _Attempt, best: _Attempt) -> bool:
 
 
 def _has_a_word(text: str) -> bool:
-    """Or is a page's number, and no more."""
-    return text.strip().isdigit() or any(sum(map(str.isalnum, word)) >= 3 for word in text.split())
+    """Or is a page's number or two letters, and no more."""
+    alone = text.isdigit() or (len(text) == 2 and text.isalnum())
+    return alone or any(sum(map(str.isalnum, word)) >= 3 for word in text.split())
 
 
 def _is_latin_or_greek(text: str) -> bool:
@@ -229,15 +271,19 @@ def _doubts(lines: list[Line]) -> list[Note]:
     mean = pieces.confidence(lines)
     if mean is None:
         return []
-    bad = [line for line in lines if line.conf is not None and line.conf < _GIBBERISH]
+    bad = [line for line in lines if line.conf is not None and line.conf < _DOUBTED_LINE]
     if mean < _TRUSTED:
         what = f"The text is probably wrong: the engine's confidence is {mean:.2f}"
-    elif sum(sum(map(str.isalnum, line.text)) for line in bad) >= _DOUBTED_CHARACTERS:
+    elif _letters(bad) >= min(_DOUBTED_LETTERS, max(4, _DOUBTED_SHARE * _letters(lines))):
         what = f"Part of the text is probably wrong, from {bad[0].text[:30]!r}"
     else:
         return []
     message = f"{what}. It may be in another language or script (set lang), or hard to make out."
     return [Note(code=LOW_CONFIDENCE, message=message, warning=True, value=round(mean, 4))]
+
+
+def _letters(lines: list[Line]) -> int:
+    return sum(sum(map(str.isalnum, line.text)) for line in lines)
 
 
 def _gaps(missed: list[Print], layout: Layout) -> list[Note]:

@@ -1,5 +1,6 @@
 """The child process that opens documents. It holds no file from one request to the next."""
 
+import gc
 import logging
 import signal
 import sys
@@ -120,6 +121,7 @@ def _handle(stream: BinaryIO, request: dict[str, Any]) -> Reply:
 def main() -> None:
     warnings.simplefilter("ignore")
     logging.disable()  # pypdfium2 would advise a build of its own for each page of an XFA form
+    gc.set_threshold(100_000)  # a page's marks are many small objects, and in no cycle
     channel = Channel(int(sys.argv[1]))
     with suppress(ConnectionError):
         while True:
@@ -131,6 +133,7 @@ def main() -> None:
             signal.alarm(0)
             channel.send(frame_head(header, len(body)), body)
             del body
+            gc.collect(1)  # pdfium's objects are in cycles, and hold much memory
 
 
 if __name__ == "__main__":
