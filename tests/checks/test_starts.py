@@ -1,4 +1,5 @@
 import io
+import struct
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -143,6 +144,18 @@ def test_without_qemu_another_processors_image_is_not_run(bench, monkeypatch, tm
     assert starts(bench, image, static=True).status == "passed"
     result = starts(bench, image)
     assert result.status == "not run" and "qemu" in result.summary
+
+
+@pytest.mark.image
+def test_with_qemu_it_runs(bench):
+    exit_3 = {"arm64": "600080d2a80b80d2010000d4", "amd64": "bf03000000b83c0000000f05"}
+    program = b"\x7fELF\2\1\1".ljust(16, b"\0")
+    shape = (2, FOREIGN.elf_machine, 1, 0x400000 + 120, 64, 0, 0, 64, 56, 1, 64, 0, 0)
+    program += struct.pack("<HHIQQQIHHHHHH", *shape)
+    program += struct.pack("<IIQQQQQQ", 1, 5, 0, 0x400000, 0x400000, 132, 132, 0x10000)
+    layer = {"go": file(program + bytes.fromhex(exit_3[FOREIGN.name]), 0o755)}
+    image = image_with(layer, FOREIGN, Cmd=["/go"], Healthcheck={"Test": ["CMD", "/go"]})
+    assert messages(starts(bench, image)) == "it did not stay up: it exited with status 3"
 
 
 @pytest.mark.image

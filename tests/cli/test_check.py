@@ -5,7 +5,9 @@ from xml.etree import ElementTree
 import pytest
 
 from podbake.checks import CHECKS
-from tests.support.handmade import Wheel, case_wheels, handmade
+from podbake.core.platform import ARM64
+from podbake.resolver.loader import load_profile
+from tests.support.handmade import Wheel, case_wheels, elf, handmade
 
 ONE = Wheel("one", {"one.py": ""})
 VENVS = {"app": [ONE]}
@@ -90,3 +92,19 @@ def test_a_blob_damaged_after_a_pass_fails(bench, command, folder, arguments):
 @pytest.mark.parametrize("arguments", [[], ["nowhere"], ["lite", "--only", "typo"]])
 def test_bad_input_exits_with_2(command, arguments):
     assert command("check", *arguments)[0] == 2
+
+
+def test_each_platform_that_was_built_is_checked_against_its_own_locks(bench, command):
+    head = 'format = 2\nplatforms = ["linux/amd64", "linux/arm64"]'
+    profile = bench.profile(VENVS, head=head)
+    for_arm = load_profile(profile.path, ARM64)
+    needy = {"app": [Wheel("one", {"one.so": elf("libgone.so", machine=ARM64.elf_machine)})]}
+    bench.built(profile, handmade(VENVS))
+    check = ("check", "demo", "--only", "libraries")
+    assert command(*check)[0] == 0
+    assert "not been built" in command(*check, "--platform", "linux/arm64")[1]
+    bench.built(for_arm, image := handmade(needy, architecture="arm64"))
+    assert "needs libgone.so" in command(*check)[1]
+    assert command(*check, "--platform", "linux/amd64")[0] == 0
+    bench.layout(image, "arm.oci")
+    assert "app.arm64.lock" in command("check", "--image", "arm.oci", "--only", "pins")[1]

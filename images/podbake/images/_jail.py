@@ -27,6 +27,7 @@ _NEW_MOUNTS, _NEW_USERS, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
 _NEW_PIDS_IPC_AND_HOSTNAME = 0x20000000 | 0x08000000 | 0x04000000
 _READ_ONLY, _SAFE, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 1, 14, 32, 4096, 16384, 1 << 18
 _DETACH, _ON_PARENTS_DEATH, _DROP_CAPABILITY = 2, 1, 24
+_PIDFD_OPEN = 434  # which conda's and uv's Pythons do not offer
 _PIVOT_ROOT = {"x86_64": 155, "aarch64": 41}
 # Docker's, but for making devices: by their numbers in capability.h.
 _CAPABILITIES = {0, 1, 3, 4, 5, 6, 7, 8, 10, 13, 18, 29, 31}
@@ -210,7 +211,7 @@ def _copy_in(plan: Plan) -> None:
 def _announce(descriptor: int) -> None:
     """Hand the caller this process, now that it is confined, so that others can join it."""
     with socket.socket(fileno=descriptor) as channel:
-        socket.send_fds(channel, [b"1"], [os.pidfd_open(os.getpid())])
+        socket.send_fds(channel, [b"1"], [_libc.syscall(_PIDFD_OPEN, os.getpid(), 0)])
 
 
 def _execute(plan: Plan) -> None:

@@ -49,6 +49,7 @@ _SETTINGS = {
     "kernel.unprivileged_userns_clone": ("0", "1"),
     "user.max_user_namespaces": ("0", "15000"),
 }
+_PIDFD_SEND_SIGNAL = 424  # which conda's and uv's Pythons do not offer
 _SYSCTL = Path("/proc/sys")
 IdMaps = dict[str, list[list[int]]]
 
@@ -276,8 +277,9 @@ class _Running:
         return self.log.tail()
 
     def signal(self, number: int) -> None:
-        with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self.first, number)
+        import ctypes
+
+        ctypes.CDLL(None).syscall(_PIDFD_SEND_SIGNAL, self.first, int(number), None, 0)
 
     def execute(self, command: Sequence[str], timeout: float) -> Outcome:
         plan = {**_process(replace(self.job, command=command)), "join": self.first, "ids": True}

@@ -17,6 +17,7 @@ from podbake.checks import (
 )
 from podbake.core.cache import Cache
 from podbake.core.errors import InputError, PodbakeError
+from podbake.core.platform import Architecture, parse_architecture
 from podbake.core.progress import SILENT, Progress
 from podbake.images.contents import read_manifest, verify_blob
 from podbake.images.image import Image
@@ -40,15 +41,17 @@ def check(
     static: bool = False,
     only: Collection[str] = (),
     same: Collection[str] = (),
+    platform: str | None = None,
     cache: Cache | None = None,
     progress: Progress = SILENT,
 ) -> Checked:
     """Check the last builds of these profiles, or the named images."""
     names, cache = chosen_checks(only, static), cache or Cache.default()
     given = load_profiles(profiles, "Name a profile, or --image.") if profiles or not images else []
+    picked = parse_architecture(platform) if platform else None
     reports, checked = [], []
     with cache.in_use():
-        for target in _targets(given, [*map(str, images)], cache, whole=names != ["pins"]):
+        for target in _targets(given, [*map(str, images)], picked, cache, whole=names != ["pins"]):
             if isinstance(target, Report):
                 reports.append(target)
             else:
@@ -62,37 +65,47 @@ def check(
 
 
 def _targets(
-    given: Sequence[Profile], sources: Sequence[str], cache: Cache, whole: bool
+    given: Sequence[Profile],
+    sources: Sequence[str],
+    picked: Architecture | None,
+    cache: Cache,
+    whole: bool,
 ) -> Iterator[tuple[Profile, Image] | Report]:
     """Each image with its profile; a failed report for one that cannot be had."""
     by_name = {profile.name: profile for profile in given}
-    opened = []
+    opened, wanted = [], picked or (given[0].architecture if len(given) == 1 else None)
     for source in sources:
         try:
-            image = _named(source, cache, whole)
+            image = _named(source, wanted, cache, whole)
             opened.append((image, read_manifest(image).profile))
         except PodbakeError as error:
             yield _unavailable(source, error)
     covered = {name for _, name in opened}
     if len(given) == 1 and sources and given[0].name not in covered:
-        yield from ((given[0], image) for image, _ in opened)
-        return
+        by_name, covered = dict.fromkeys(covered, given[0]), {given[0].name}
     for image, name in opened:
         try:
-            yield by_name.get(name) or _profile_named(name), image
+            yield _for(by_name.get(name) or _profile_named(name), image.architecture), image
         except PodbakeError as error:
             yield _unavailable(image.origin, error)
     for profile in (each for each in given if each.name not in covered):
         try:
-            yield profile, _last_built(profile, cache, whole)
+            choices = [_for(profile, each) for each in ([picked] if picked else profile.platforms)]
+            built = [each for each in choices if last_built(each, cache)] or choices[:1]
+            yield from ((each, _last_built(each, cache, whole)) for each in built)
         except PodbakeError as error:
             yield _unavailable(profile.name, error)
 
 
-def _named(source: str, cache: Cache, whole: bool) -> Image:
+def _for(profile: Profile, architecture: Architecture) -> Profile:
+    same = profile.architecture == architecture
+    return profile if same else load_profile(profile.path, architecture)
+
+
+def _named(source: str, architecture: Architecture | None, cache: Cache, whole: bool) -> Image:
     from podbake.images.sources import open_image
 
-    image = open_image(source, cache)
+    image = open_image(source, cache, architecture)
     # Results are cached by digest, so the files on disk must be those digests.
     if whole and os.path.isdir(source):
         for layer in image.layers:

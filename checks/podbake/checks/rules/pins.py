@@ -15,7 +15,7 @@ from podbake.core.errors import PodbakeError
 from podbake.core.files import decode_text
 from podbake.core.manifest import VenvRecord
 from podbake.core.text import counted
-from podbake.images.contents import read_files, read_manifest
+from podbake.images.contents import manifest_layer, read_files, read_manifest
 from podbake.images.image import Image
 from podbake.resolver.fetch import current_digest
 from podbake.resolver.freshness import require_current
@@ -88,7 +88,7 @@ def _stale_projects(venv: Venv, lock: Lock, record: VenvRecord, subject: Subject
 
 def _shipped_lock_faults(lock: Lock, record: VenvRecord, image: Image) -> Iterator[str]:
     path = record.lock or ""
-    content = read_files(image.layers[-1], {path}).get(path)
+    content = read_files(manifest_layer(image), {path}).get(path)
     if content is None:
         yield "the image lacks the lock of this unbaked venv"
         return

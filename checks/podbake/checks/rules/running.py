@@ -30,9 +30,10 @@ os._exit({success})
 # Nobody has said that these import without a GPU or settings, so only a missing module counts.
 # After one that crashes, exits or hangs, a new child goes on with the rest.
 _IMPORT_OWN = """\
+import mmap
 names, failures = list({names!r}), []
 while names:
-    with open(os.memfd_create("report"), "a+", buffering=1) as report:
+    with mmap.mmap(-1, 1 << 22) as report:
         if not (child := os.fork()):
             me = os.getpid()
             for name in names:
@@ -42,14 +43,13 @@ while names:
                 except ImportError as error:
                     missing = error if isinstance(error, ModuleNotFoundError) else error.__cause__
                     if isinstance(missing, ModuleNotFoundError):
-                        report.write(" ".join(f"import {{name}}: {{missing}}".split()))
+                        report.write(" ".join(f"import {{name}}: {{missing}}".split()).encode())
                 except BaseException:
                     pass
-                report.write("\\n") if os.getpid() == me else os._exit(0)
+                report.write(b"\\n") if os.getpid() == me else os._exit(0)
             os._exit(0)
         os.waitpid(child, 0)
-        report.seek(0)
-        lines = report.read().splitlines()
+        lines = report.read().rstrip(b"\\0").decode().splitlines()
     failures += filter(None, lines)
     del names[: len(lines) + 1]
 sys.exit("\\n".join(failures)) if failures else os._exit({success})

@@ -10,7 +10,7 @@ from podbake.checks import (
     CHECKS,
 )
 from podbake.checks.report import REPORT_VERSION
-from podbake.cli.console import AsJson, TerminalProgress, new_app, print_json
+from podbake.cli.console import AsJson, PlatformOption, TerminalProgress, new_app, print_json
 from podbake.cli.reports import print_report
 from podbake.core.files import write_atomic
 
@@ -41,6 +41,7 @@ def check(
         list[str] | None,
         typer.Option(metavar="NAME", help="Venvs of this name must match, whatever their locks."),
     ] = None,
+    platform: PlatformOption = None,
     as_json: AsJson = False,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
 ) -> None:
@@ -51,6 +52,7 @@ def check(
         static=static,
         only=only or (),
         same=same or (),
+        platform=platform,
         progress=TerminalProgress(),
     )
     reports, passed = checked.reports, checked.passed

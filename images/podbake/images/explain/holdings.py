@@ -8,7 +8,7 @@ from podbake.core.cache import Cache
 from podbake.core.files import decode_text
 from podbake.core.manifest import ImageManifest, VenvRecord, WheelRecord
 from podbake.core.platform import Architecture
-from podbake.images.contents import read_files, read_manifest
+from podbake.images.contents import manifest_layer, read_files, read_manifest
 from podbake.images.explain.system import (
     System,
     system_changes,
@@ -62,7 +62,7 @@ def _hashes(wheel: WheelRecord) -> frozenset[str]:
 
 def held_in(image: Image, venv: VenvRecord) -> dict[str, Held]:
     if venv.lock and not venv.baked:
-        content = read_files(image.layers[-1], {venv.lock}).get(venv.lock, b"")
+        content = read_files(manifest_layer(image), {venv.lock}).get(venv.lock, b"")
         origin = f"{image.origin}: {venv.lock}"
         return _locked(parse_lock(decode_text(content, origin), origin))
     return {
