@@ -7,7 +7,8 @@ import ssl
 import subprocess
 import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from functools import partial
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
 
 
@@ -27,10 +28,14 @@ class _Handler(BaseHTTPRequestHandler):
         digest = hashlib.sha256(file.read_bytes()).hexdigest()
         return f"#sha256={digest}" if self.server.states_hashes else ""
 
+    def _date(self, file):
+        day = self.server.dates.get(file.name)
+        return f' data-upload-time="{day}T12:00:00Z"' if day else ""
+
     def _page(self, project):
         links = [
             f'<a href="/files/{quote(file.name)}{self._fragment(file)}" '
-            f'data-size="{file.stat().st_size}">{file.name}</a>'
+            f'data-size="{file.stat().st_size}"{self._date(file)}>{file.name}</a>'
             for file in sorted(self.server.folder.iterdir())
             if re.sub(r"[_.]", "-", file.name.split("-")[0]) == project
         ]
@@ -75,6 +80,7 @@ def package_index(folder, *, login=None, files_at=None, certificate=None):
     server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
     server.folder, server.login, server.files_at = folder, login, files_at
     server.requests, server.failures, server.states_hashes = [], 0, True
+    server.dates = {}  # of upload, by file name
     if certificate:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(*certificate)
@@ -89,3 +95,21 @@ def package_index(folder, *, login=None, files_at=None, certificate=None):
         server.shutdown()
         thread.join()
         server.server_close()
+
+
+@contextmanager
+def served_folder(folder):
+    """The address of a plain web server over that folder."""
+
+    class Quiet(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=folder)) as server:
+        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+            thread.join()

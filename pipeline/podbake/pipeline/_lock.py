@@ -15,7 +15,13 @@ from podbake.images.bake.compiling import compiler_for
 from podbake.images.base.locking import lock_stage, require_current_base, stored_lock
 from podbake.images.base.plan import needs_lock
 from podbake.pipeline._profiles import for_platforms, named_or_local, reloaded, with_stages
-from podbake.resolver.freshness import lock_source, relock_hint, require_current
+from podbake.resolver.freshness import (
+    lock_source,
+    needs_own_lock,
+    project_lock,
+    relock_hint,
+    require_current,
+)
 from podbake.resolver.loader import is_read_only, load_profile
 from podbake.resolver.lock import read_lock
 from podbake.resolver.profile import Profile, Venv
@@ -102,10 +108,19 @@ def _problems(profiles: Sequence[Profile], cache: Cache) -> dict[Path, list[str]
 def _refuse_unknown(packages: Sequence[str], owned: Sequence[Venv], others: Sequence[Venv]) -> None:
     def holders(name: str, venvs: Sequence[Venv]) -> list[Venv]:
         locked = (venv for venv in venvs if venv.lock_path.exists())
-        return [venv for venv in locked if name in read_lock(venv.lock_path).pins]
+        return [venv for venv in locked if name in read_lock(venv.lock_path, venv.target).pins]
 
     for name in map(canonicalize_name, packages):
-        if not holders(name, owned) and all(venv.lock_path.exists() for venv in owned):
+        if holders(name, owned):
+            continue
+        for venv in owned:
+            if (held := project_lock(venv)) and name in held.pins:
+                raise InputError(
+                    f"{name} is pinned by {lock_source(venv, adopted=True)}",
+                    f"Move it with the project's own tool, as `uv lock -P {name}` or "
+                    f"`poetry update --lock {name}` do.",
+                )
+        if all(venv.lock_path.exists() or not needs_own_lock(venv) for venv in owned):
             owners = sorted({venv.owner for venv in holders(name, others)})
             raise InputError(
                 f"no lock that these profiles own pins {name}",

@@ -15,7 +15,6 @@ from podbake.core.progress import Progress
 from podbake.resolver.download import Downloader
 from podbake.resolver.locate import SUPPLY_HINT, ask_indexes
 from podbake.resolver.lock import AS_GIVEN, Pin
-from podbake.resolver.pyproject import Project
 from podbake.resolver.sources import Sources
 from podbake.resolver.uvtool import UvError, index_options, run_uv_apart
 
@@ -65,17 +64,14 @@ class Builder:
     sources: Sources
     progress: Progress
     options: tuple[str, ...] = ()  # for uv
+    limits: tuple[str, ...] = ()  # on build requirements
 
     def _build(self, kind: str, source: Path, backend: str, label: str, scratch: Path) -> Path:
-        limits = [] if backend == AS_GIVEN else [backend]
-        settings = Project(source.resolve()).root.table("tool", "uv") if source.is_dir() else {}
-        limits += [
-            x for x in settings.get("build-constraint-dependencies", ()) if isinstance(x, str)
-        ]
+        limits = [*self.limits] if backend == AS_GIVEN else [backend, *self.limits]
         (scratch / "limits.txt").write_text("\n".join(limits), encoding="utf-8")
         command = ["build", f"--{kind}", "--python", sys.executable, str(source), *self.options]
-        command += ["--out-dir", f"{scratch}/out", "--build-constraints", f"{scratch}/limits.txt"]
-        command += index_options(self.sources)
+        command += ["--out-dir", f"{scratch}/out", *index_options(self.sources)]
+        command += ["--build-constraints", f"{scratch}/limits.txt"] if limits else []
         environment = {"SOURCE_DATE_EPOCH": ZIP_EPOCH}
         if source.is_dir() and kind == "wheel":
             # Else setuptools leaves build/ in the project, and later ships deleted files from it.

@@ -49,6 +49,8 @@ Tools = Callable[[Sequence[str]], list[Wheel]]  # the wheels that meet these bui
 
 def build_packages_hint(venv: Venv, output: str = "") -> str:
     """Names the Debian package that a failed build lacks, as far as its output tells."""
+    if "Failed to resolve requirements from" in output:
+        return "Its build requirements must be in your index, or in a folder of `find-links`."
     key = f"`build-packages` under [venv.{venv.name}] (format 2)"
     known = [package for sign, package in _PROVIDERS.items() if re.search(sign, output)]
     if lacking := [f'"{package}"' for package in known if package not in venv.build_packages]:
@@ -56,10 +58,10 @@ def build_packages_hint(venv: Venv, output: str = "") -> str:
     if missing := _MISSING.search(output):
         file = missing[1] or (f"lib{missing[2]}.so" if missing[2] else f"{missing[3]}.pc")
         return f"Add the Debian package that holds {file} to {key}; `apt-file search` names it."
-    return (
-        f'List what it needs to compile, such as "gcc", "libc6-dev" and "python3-dev", as {key}. '
-        'Or put a wheel of it beside the profile, with find-links = ["wheels"].'
-    )
+    hint = f'what it needs, such as "gcc", "libc6-dev" and "python3-dev", as {key}.'
+    if output:
+        return f"Mend the error above. If it has to be compiled, list {hint}"
+    return f'List {hint} Or put a wheel of it beside the profile, with find-links = ["wheels"].'
 
 
 @dataclass(frozen=True)

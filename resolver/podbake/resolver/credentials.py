@@ -19,6 +19,11 @@ def origin_of(url: SplitResult) -> tuple[str, str | None, int]:
     return url.scheme, url.hostname, url.port or (443 if url.scheme == "https" else 80)
 
 
+def login_prefix(index_name: str | None) -> str:
+    """Of the variables that hold an index's user and password."""
+    return "UV_INDEX_" + re.sub(r"\W", "_", index_name or "").upper()
+
+
 def _basic(user: str, password: str) -> str:
     return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
 
@@ -35,7 +40,7 @@ def _configured(url: SplitResult, sources: Sources) -> tuple[str, str]:
     alike.sort(key=lambda index: -_shared_folders(urlsplit(index.url).path, url.path))
     for index in (Index(url.geturl()), *alike):
         address = urlsplit(index.url)
-        prefix = "UV_INDEX_" + re.sub(r"\W", "_", index.name or "").upper()
+        prefix = login_prefix(index.name)
         user = os.environ.get(f"{prefix}_USERNAME") or unquote(address.username or "")
         password = os.environ.get(f"{prefix}_PASSWORD") or unquote(address.password or "")
         if user or password:

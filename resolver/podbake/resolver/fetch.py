@@ -40,8 +40,7 @@ def _fetch_files(fetcher: Fetcher, pins: list[Pin]) -> None:
 
     origins = {pin: fetcher.lock.origins.get(pin.name) for pin in missing()}
     fetcher.download({pin: at.file for pin, at in origins.items() if isinstance(at, Address)})
-    if any(fetcher.lock.adopted.get(pin.name) for pin in missing()):
-        fetcher.from_locked_addresses(missing())
+    fetcher.from_locked_addresses(missing())
     if missing():
         fetcher.from_indexes(missing())
 
@@ -58,6 +57,8 @@ def source_of(fetcher: Fetcher, pin: Pin, origin: Path | Address | None) -> "Sou
         if origin:
             fetcher.download({pin: origin.file})
         else:
+            fetcher.from_locked_addresses([pin])
+        if pin.name not in fetcher.files:
             fetcher.from_indexes([pin], sdist=True)
         sdist = fetcher.files.pop(pin.name)
     return file_source(str(pin), sdist, origin.subdirectory if origin else "")
@@ -106,8 +107,7 @@ def fetch_wheels(
     *,
     compiler: Compiler | None = None,
 ) -> dict[str, Wheel]:
-    if lock.projects and not lock.origins:  # as `read_lock` gives it
-        lock = completed(lock, requirements_of(venv), None)
+    lock = completed(lock, requirements_of(venv), None)  # if it is as `read_lock` gives it
     fetcher = Fetcher(venv, lock, store, progress)
     for pin in (pin for pin in pins if pin.name in lock.adopted):
         if sdist := store.get(pin, venv.target, sdist=True):
@@ -162,8 +162,7 @@ def wheels_of(
     """One wheel for each pin, by name. Only what the cache lacks is looked for."""
     for warning in dropped_requirements(venv):
         progress.note(warning)
-    if lock.projects and not lock.origins:  # as `read_lock` gives it
-        lock = completed(lock, requirements_of(venv), None)
+    lock = completed(lock, requirements_of(venv), None)  # if it is as `read_lock` gives it
     wheels = cpu_torch_wheels(venv, lock, cache, progress)
     others = [pin for name, pin in lock.pins.items() if name not in wheels]
     wheels |= obtain(venv, lock, others, WheelStore(cache, growth), progress, compiler=compiler)

@@ -15,7 +15,7 @@ from podbake.core.files import copy_hashed, require_room
 from podbake.core.progress import Advance, Progress
 from podbake.core.text import counted
 from podbake.core.torch import TORCH_FAMILY
-from podbake.resolver.freshness import lock_source, needs_own_lock
+from podbake.resolver.freshness import lock_source
 from podbake.resolver.locate import SUPPLY_HINT, ask_indexes, best_first, sources_of
 from podbake.resolver.lock import Lock, Pin
 from podbake.resolver.origins import Candidate
@@ -40,15 +40,19 @@ class Fetcher:
         sources = sources_of(self.venv)
         return replace(sources, bound={**self.lock.indexes, **sources.bound})
 
+    def _lock_of(self, pin: Pin) -> Path:
+        return lock_source(self.venv, adopted=pin.name in self.lock.adopted)
+
     def mismatch(self, pin: Pin, filename: str, actual: str | None) -> InputError:
         expected, venv = sorted(pin.hashes), self.venv
         more = f" and {len(expected) - 3} more" if len(expected) > 3 else ""
         command = f"run `podbake lock {venv.profile_path.parent} --upgrade-package {pin.name}`"
+        path = self._lock_of(pin)
         return InputError(
-            f"{filename} does not match its hash in {lock_source(venv)}\n"
+            f"{filename} does not match its hash in {path}\n"
             f"  expected sha256:{', '.join(expected[:3])}{more}\n"
             f"  actual   sha256:{actual}",
-            f"If you trust this file, {command if needs_own_lock(venv) else 'lock it again'}.",
+            f"If you trust this file, {command if path == venv.lock_path else 'lock it again'}.",
         )
 
     def keep(self, pin: Pin, filename: str, file: Path | None, sha256: str) -> bool:
@@ -79,9 +83,12 @@ class Fetcher:
             suitable += [file for file in files if not file.is_wheel]
         if not suitable:
             raise InputError(
-                f"{lock_source(self.venv)}: {pin} has no wheel for {self.venv.target}"
+                f"{self._lock_of(pin)}: {pin} has no wheel for {self.venv.target}"
                 + (", and no sdist" if sdist or pin.name in self.lock.adopted else ""),
-                SUPPLY_HINT,
+                "Set `python` under [base] to one that it has a wheel for, lock another release, "
+                "or leave it out with `exclude`."
+                if pin.name in self.lock.adopted
+                else SUPPLY_HINT,
             )
         for file in suitable:
             if not (file.sha256 and pin.hashes) or file.sha256 in pin.hashes:
@@ -90,15 +97,20 @@ class Fetcher:
 
     def from_locked_addresses(self, pins: list[Pin]) -> None:
         """Where another tool's lock found them, if that is in reach. If not, a mirror may be."""
-        from podbake.resolver.download import Downloader
-
         listed = {pin: list(self.lock.adopted.get(pin.name, ())) for pin in pins}
         chosen = {pin: self.pick(pin, files) for pin, files in listed.items() if files}
         hosts = {urlsplit(file.location).netloc: file.location for file in chosen.values()}
         reachable = {""}
         if hosts.keys() - reachable and not (self.sources.no_index or self.sources.offline):
+            from podbake.resolver.download import Downloader
+
             with closing(Downloader(self.sources)) as client:
                 reachable |= {host for host, url in hosts.items() if host and client.reaches(url)}
+            for host in sorted(hosts.keys() - reachable):
+                self.progress.note(
+                    f"{host.rpartition('@')[2]} is out of reach or wants a login; "
+                    "looking for its locked files in your own sources"
+                )
         self.download(
             {
                 pin: file
@@ -127,17 +139,17 @@ class Fetcher:
             files = ask_indexes(pins, venv.target, binding.sources, options)
         except UvError as error:
             raise next(iter(self._mismatches.values()), None) or PodbakeError(
-                f"{lock_source(venv)}: cannot find every locked wheel: {error.message}",
+                f"{self._lock_of(pins[0])}: cannot find every locked wheel: {error.message}",
                 "Check the network and your index, or put the wheel in a find-links folder.",
             ) from None
         chosen = {pin: self.pick(pin, files.get(pin.name, []), sdist=sdist) for pin in pins}
         self.download(chosen, binding.sources)
 
     def download(self, chosen: Mapping[Pin, Candidate], sources: Sources | None = None) -> None:
-        from podbake.resolver.download import Downloader
-
         if not chosen:
             return
+        from podbake.resolver.download import Downloader
+
         sizes = [candidate.size or 0 for candidate in chosen.values()]
         kind = "wheel" if all(file.is_wheel for file in chosen.values()) else "package"
         title = f"Fetching {counted(len(chosen), kind)} for {self.venv.name}"

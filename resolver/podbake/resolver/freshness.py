@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from podbake.core.cache import key_of
 from podbake.core.errors import InputError
 from podbake.core.platform import AMD64
+from podbake.resolver.locate import best_first
 from podbake.resolver.lock import Lock, Pin, read_lock
 from podbake.resolver.origins import Address
 from podbake.resolver.profile import Venv
@@ -33,18 +34,44 @@ def project_lock(venv: Venv) -> Lock | None:
         return None
     from podbake.resolver.project_locks import read_project_lock
 
-    return read_project_lock(venv)
+    held = read_project_lock(venv)
+    if held and (reason := _unmet(venv, held, replace(requirements_of(venv), wanted=[]))):
+        raise InputError(
+            f"{lock_source(venv, adopted=True)} does not suit venv {venv.name}: {reason}",
+            "podbake moves none of its pins. Change the project. "
+            + relock_hint(venv, adopted=True),
+        )
+    return held
 
 
 def needs_own_lock(venv: Venv) -> bool:
-    """False where the venv is only a project that has a lock, which is then the one source."""
+    """False where the lock of the venv's project leaves nothing to pin."""
     return lock_source(venv) == venv.lock_path
 
 
-def lock_source(venv: Venv) -> Path:
-    """The file to name as the venv's lock."""
-    project = None if venv.requirements or venv.requirements_file else project_of(venv)
+def _adds_requirements(venv: Venv) -> bool:
+    return bool(venv.requirements or venv.requirements_file)
+
+
+def lock_source(venv: Venv, *, adopted: bool = False) -> Path:
+    """The file to name as the venv's lock, or as that of a pin which another tool locked."""
+    adds = _adds_requirements(venv) or venv.build_packages
+    project = project_of(venv) if adopted or not adds else None
     return (project and project.lock_file) or venv.lock_path
+
+
+def held_sources(venv: Venv, held: Lock) -> dict[str, Pin]:
+    """The project's pins that have no wheel, by what decides their build requirements.
+
+    Its own lock does not pin those, so with `build-packages` the venv's does.
+    """
+    found = {}
+    for name, pin in held.pins.items() if venv.build_packages else ():
+        if folder := held.folder_of(name):
+            found[key_of(name, Project(folder).table("build-system"))] = pin
+        elif not best_first(pin, list(held.adopted[name]), venv.target):
+            found[key_of(str(pin), held.commits.get(name))] = pin
+    return found
 
 
 def _index_key(index: Index) -> tuple[str | None, str]:
@@ -54,7 +81,8 @@ def _index_key(index: Index) -> tuple[str | None, str]:
 
 
 def _inputs(venv: Venv, requirements: Requirements, keys: list[str]) -> str:
-    held, architecture = project_lock(venv), venv.target.architecture
+    held, architecture = project_lock(venv) or Lock(), venv.target.architecture
+    project = project_of(venv)
     indexes = [(name, _index_key(index)) for name, index in requirements.indexes.items()]
     # Only what is set, so that a lock stays current when a setting is added to podbake.
     settings = {
@@ -67,7 +95,10 @@ def _inputs(venv: Venv, requirements: Requirements, keys: list[str]) -> str:
         "excluded": sorted(requirements.excluded - set(venv.exclude)),
         "no-deps": venv.no_deps,
         "metadata": requirements.metadata,
-        "project": held and sorted(str(pin) for pin in held.pins.values() if pin.hashes),
+        "project": _adds_requirements(venv)
+        and sorted(str(pin) for pin in held.pins.values() if pin.hashes),
+        "build-constraints": project and project.build_constraints,
+        "compiled": sorted(held_sources(venv, held)),
     }
     return "sha256:" + key_of(
         sorted({(str(entry), *sorted(entry.hashes)) for entry in requirements.wanted}),
@@ -95,7 +126,7 @@ def _key_in(lock: Lock, item: DirectProject) -> str:
 
 def completed(lock: Lock, requirements: Requirements, held: Lock | None) -> Lock:
     """A venv's own lock, with where its direct projects lie and with its project's lock."""
-    if not (lock.projects or held):
+    if not held and (lock.roots or not lock.projects):
         return lock
     held = held or Lock()
     pins, roots = {**held.pins, **lock.pins}, dict(held.roots)
@@ -154,12 +185,12 @@ def why_outdated(venv: Venv, lock: Lock) -> str | None:
     return None
 
 
-def relock_hint(venv: Venv) -> str:
-    if needs_own_lock(venv):
+def relock_hint(venv: Venv, *, adopted: bool = False) -> str:
+    if (path := lock_source(venv, adopted=adopted)) == venv.lock_path:
         return f"Run `podbake lock {venv.profile_path.parent}`."
     from podbake.resolver.project_locks import relock_command
 
-    return relock_command(lock_source(venv))
+    return relock_command(path)
 
 
 def refuse_unshippable(venv: Venv, lock: Lock) -> None:
@@ -180,26 +211,20 @@ def require_current(venv: Venv) -> Lock:
 
     A local project's pin has no hashes, and only as much of a version as its files state.
     """
-    held, requirements = project_lock(venv), requirements_of(venv)
-    if held and not needs_own_lock(venv):
-        if reason := _unmet(venv, held, requirements):
-            raise InputError(
-                f"{lock_source(venv)} does not suit venv {venv.name}: {reason}",
-                f"podbake moves none of its pins. Change the project. {relock_hint(venv)}",
-            )
+    if (held := project_lock(venv)) and not needs_own_lock(venv):
         return held
     if not venv.lock_path.exists():
         raise InputError(f"{venv.lock_path}: venv {venv.name} has no lock", relock_hint(venv))
     lock = read_lock(venv.lock_path, venv.target)
     if reason := why_outdated(venv, lock):
         raise InputError(f"{venv.lock_path} is out of date: {reason}", relock_hint(venv))
-    return completed(lock, requirements, held)
+    return completed(lock, requirements_of(venv), held)
 
 
 def requested(venv: Venv, lock: Lock) -> dict[str, set[str]]:
     """The packages that the profile itself names, with their extras."""
     requirements = requirements_of(venv)
-    lock = lock if lock.roots else completed(lock, requirements, None)
+    lock = completed(lock, requirements, None)
     found = {name: set(extras) for name, extras in lock.roots.items()}
     for entry in requirements.wanted:
         if entry.applies(venv.target.markers):
@@ -250,10 +275,11 @@ def dependents(
             if not pin or not (
                 needed in lock.origins or need.specifier.contains(pin.version, prereleases=True)
             ):
+                adopted = name in lock.adopted
                 raise InputError(
-                    f"{lock_source(venv)}: {name} needs {needed}{need.specifier}, "
-                    f"and the lock has {pin or 'none'}",
-                    relock_hint(venv),
+                    f"{lock_source(venv, adopted=adopted)}: {name} needs "
+                    f"{needed}{need.specifier}, and the lock has {pin or 'none'}",
+                    relock_hint(venv, adopted=adopted),
                 )
             found[needed] |= {name} - {needed}
             fresh = sorted({(str(needed), extra) for extra in need.extras} - seen)

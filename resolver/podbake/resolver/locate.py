@@ -23,7 +23,7 @@ from podbake.resolver.origins import Candidate, file_name
 from podbake.resolver.profile import Venv
 from podbake.resolver.pyproject import Project
 from podbake.resolver.requirements import project_of, requirements_of
-from podbake.resolver.sources import Sources, user_sources
+from podbake.resolver.sources import Index, Sources, user_sources
 from podbake.resolver.torch import is_flavour
 
 SUPPLY_HINT = (
@@ -42,10 +42,13 @@ def sources_of(venv: Venv) -> Sources:
             )
     requirements = requirements_of(venv)
     projects = [Project(item.path) for item in requirements.projects if item.path.is_dir()]
-    folders = [each.root.folder for each in (project_of(venv), *projects) if each]
+    roots = [each.root for each in (project_of(venv), *projects) if each]
     above = (folder for folder in venv.profile_path.parents if (folder / "uv.toml").is_file())
-    sources = user_sources([*folders, *islice(above, 1)])
-    sources = replace(sources, bound=requirements.indexes)
+    sources = user_sources([*(root.folder for root in roots), *islice(above, 1)])
+    # A member's own index serves only what is bound to it, but may want its login.
+    named = (pair for root in roots for each in root.members[1:] for pair in each.indexes.items())
+    indexes = (*sources.project_indexes, *(Index(url, name, explicit=True) for name, url in named))
+    sources = replace(sources, bound=requirements.indexes, project_indexes=indexes)
     return sources.with_links(venv.find_links, only=venv.no_index)
 
 
@@ -108,6 +111,7 @@ def resolve_files(
     sources: Sources,
     options: tuple[str, ...],
     bound: Sequence[str] = (),
+    limits: Sequence[str] = (),
 ) -> dict[Pin, list[Candidate]]:
     """What meets the lines, with its files. uv knows the indexes; a pylock.toml says where."""
     from podbake.resolver.uvtool import index_options, run_uv_apart, target_options
@@ -116,6 +120,9 @@ def resolve_files(
         output = Path(scratch, "pylock.toml")
         command = ["pip", "compile", "-", "--python", sys.executable, f"-o{output}"]
         command += [*target_options(target), *index_options(sources), *options]
+        if limits:
+            Path(scratch, "limits.txt").write_text("\n".join(limits), encoding="utf-8")
+            command += ["--constraints", f"{scratch}/limits.txt"]
         run_uv_apart(command, sources, stdin="\n".join(lines), bound=bound)
         return {
             Pin(package["name"], package["version"], frozenset()): pylock_files(

@@ -30,8 +30,8 @@ _PIN = re.compile(r"([A-Za-z0-9][\w.-]*)(?:\[.*?\])?\s*===?\s*([^\s;]+)\s*(?:;(.
 _VIA = re.compile(r"\s+# via (.*)")
 _RELOCK = "Restore the file, or delete it and run `podbake lock`."
 _NOT_EXPORTABLE = (
-    "A lock holds no path or address. Delete it, and name this file as `requirements-file` or "
-    "the project's folder as `project`."
+    "A lock holds no path or address. Export it again with --no-emit-project, or delete it and "
+    "name the project's folder as `project`."
 )
 
 

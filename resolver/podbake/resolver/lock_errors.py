@@ -2,13 +2,17 @@
 
 import re
 
+from packaging.utils import canonicalize_name
+
 from podbake.core.errors import InputError, PodbakeError
 from podbake.core.text import redact
 from podbake.resolver.compiling import build_packages_hint
+from podbake.resolver.credentials import login_prefix
 from podbake.resolver.locate import SUPPLY_HINT
 from podbake.resolver.lock import Lock
 from podbake.resolver.profile import Venv
 from podbake.resolver.torch import TorchBinding, is_flavour
+from podbake.resolver.uvtool import UvError
 
 _OPENCV = re.compile(r"opencv-(contrib-)?python(-headless)?")
 
@@ -22,19 +26,22 @@ def _torch_hint(venv: Venv, names: list[str], binding: TorchBinding) -> str:
     )
 
 
-def _input_hint(venv: Venv, said: str, binding: TorchBinding, held: Lock | None) -> str | None:
+def _input_hint(venv: Venv, error: UvError, binding: TorchBinding, held: Lock | None) -> str | None:
     def mentioned(name: str) -> bool:
         return re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", said) is not None
 
-    python = venv.target.python
+    python, said = venv.target.python, error.message
     if "Failed to build" in said or "Failed to download and build" in said:
         return build_packages_hint(venv, said)
     if "No solution found" not in said:
         return None
     if re.search(r"\b40[13]\b", said):
+        bound = binding.sources.bound.values()
+        named = (index.name for index in bound if index.url.rstrip("/") in said)
+        prefix = login_prefix(next(named, "NAME"))
         return (
-            "The index wants a login. Set UV_INDEX_NAME_USERNAME and UV_INDEX_NAME_PASSWORD, with "
-            "the index's name, or add it to ~/.netrc."
+            f"The index wants a login. Set {prefix}_USERNAME and {prefix}_PASSWORD, "
+            "or add it to ~/.netrc."
         )
     if absent := re.search(r"([\w.-]+) was not found in the", said):
         index = binding.sources.bound.get(absent[1])
@@ -44,7 +51,10 @@ def _input_hint(venv: Venv, said: str, binding: TorchBinding, held: Lock | None)
             f"Check the spelling of {absent[1]}. If it has an index of its own, declare "
             "[index.NAME] and bind it with `sources`; for a folder of wheels, use `find-links`."
         )
-    if venv.released_before and "no publish time" in said:
+    filtered = re.search(r"`([\w.-]+)` was filtered by `exclude-newer`", said)
+    warned = re.findall(r"`(\S+?)-\d\S*` is missing an upload date", error.output)
+    undated = [str(canonicalize_name(name)) for name in warned]
+    if "no publish time" in said or (filtered and filtered[1] in undated):
         indexes = (*binding.sources.pip_indexes, *binding.sources.uv_indexes)
         urls = ", ".join(redact(index.url) for index in indexes) or "the default index"
         return (
@@ -79,11 +89,12 @@ def _input_hint(venv: Venv, said: str, binding: TorchBinding, held: Lock | None)
     )
 
 
-def explain(venv: Venv, said: str, binding: TorchBinding, held: Lock | None) -> PodbakeError:
+def explain(venv: Venv, error: UvError, binding: TorchBinding, held: Lock | None) -> PodbakeError:
     """From what uv said. `held` is the project's own lock, if the venv adds to one."""
-    hint = _input_hint(venv, said, binding, held)
+    hint = _input_hint(venv, error, binding, held)
     # Its hints name options of uv's that podbake chose, and that the user cannot give.
-    shown = re.sub(r"\n+\s*hint: [^\n]*`--(no-build|no-index|prerelease)[^\n]*", "", said)
+    options = "--no-build|--no-index|--prerelease|exclude-newer"
+    shown = re.sub(rf"\n+\s*hint: [^\n]*`({options})[^\n]*", "", error.message)
     message = f"{venv.profile_path}: venv {venv.name}: {shown}"
     if hint:
         return InputError(message, hint)

@@ -19,6 +19,9 @@ _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs", ".f90")
 _INCLUDED = (".h", ".hh", ".hpp", ".cuh", ".pxd", ".pxi", ".inc")
 _PURE_BACKENDS = ("uv_build", "flit_core", "hatchling", "pdm", "poetry")
 _BACKEND_TABLES = ("hatch", "setuptools", "setuptools_scm", "poetry", "pdm", "flit")
+_OWN_CODE_OR_OUTSIDE = re.compile(
+    r"""\b(backend-path|hooks|cmdclass|custom-hook)\b|'source': 'code'|\.\.[/'"]|['"]/"""
+)
 _READ_WHOLE = 1 << 20  # a larger file is known by its size and its times
 
 
@@ -96,15 +99,15 @@ def fingerprint(folder: Path) -> str:
 
 
 def _may_read_elsewhere(project: Project) -> bool:
-    if any((project.folder / name).exists() for name in ("setup.py", "hatch_build.py")):
+    if any((project.folder / name).exists() for name in ("setup.py", "pdm_build.py")):
         return True
     tables = [project.table("tool", name) for name in _BACKEND_TABLES]
     tables += [project.table("project"), project.table("build-system")]
     text = str([*tables, project.table("tool", "uv", "build-backend")])
     for path in filter(Path.is_file, map(project.folder.joinpath, ("setup.cfg", "hatch.toml"))):
         text += path.read_text(encoding="utf-8", errors="replace")
-    runs_own_code = "backend-path" in project.table("build-system") or "'source': 'code'" in text
-    return runs_own_code or re.search(r"""\.\.[/'"]|['"]/""", text) is not None
+    is_scripted = "build" in project.table("tool", "poetry")
+    return is_scripted or _OWN_CODE_OR_OUTSIDE.search(text) is not None
 
 
 def accounts_for(folder: Path, wheel: Path) -> bool:

@@ -130,6 +130,12 @@ class Project:
             found["dev"] = [*found.get("dev", ()), *legacy]
         return found
 
+    @property
+    def build_constraints(self) -> tuple[str, ...]:
+        with well_formed(self.root.path):
+            listed = self.root.table("tool", "uv").get("build-constraint-dependencies", ())
+            return tuple(each if isinstance(each, str) else each["requirement"] for each in listed)
+
     def refuse_unknown(self, extras: Collection[str], groups: Collection[str]) -> None:
         poetry = self.table("tool", "poetry")
         known_groups = {*self.groups, *self.root.groups, *by_name(poetry.get("group", {}))}
@@ -148,7 +154,7 @@ class Project:
     def group(self, name: str) -> list[str]:
         """Its lines, with those of the groups that it includes."""
         groups = self.groups if name in self.groups else self.root.groups
-        lines, names = [], [name]
+        lines, names = [], [name] if name in groups else []  # Else it is Poetry's.
         with well_formed(self.path):
             for each in names:
                 for item in groups[each]:
@@ -206,12 +212,20 @@ class Project:
                         return {**entry, "path": path and (owner.folder / path).resolve()}
         return {"path": member.folder} if member else {}
 
+    @property
+    def indexes(self) -> dict[str, str]:
+        """The addresses of those that it names."""
+        with well_formed(self.path):
+            entries = self.table("tool", "uv").get("index", ())
+            named = {entry["name"]: entry["url"] for entry in entries if "name" in entry}
+            return {
+                name: url if "://" in url else (self.folder / url).resolve().as_uri()
+                for name, url in named.items()
+            }
+
     def index_url(self, name: str) -> str:
-        for owner in (self, self.root):
-            for entry in owner.table("tool", "uv").get("index", ()):
-                if entry.get("name") == name:
-                    url = str(entry["url"])
-                    return url if "://" in url else (owner.folder / url).resolve().as_uri()
+        if url := {**self.root.indexes, **self.indexes}.get(name):
+            return url
         raise InputError(f"{self.path}: it has no index {name}", "Declare it: [[tool.uv.index]].")
 
     @property

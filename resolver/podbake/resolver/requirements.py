@@ -301,6 +301,8 @@ def _add_project(found: Requirements, project: Project, venv: Venv, links: _Link
         }
         found.metadata += settings.get("dependency-metadata", ())
     if project.lock_file:
+        # Wheels may ask for such a member, and uv installs only what it needs.
+        found.excluded |= {str(each.name) for each in root.members[1:] if each.declines_packaging}
         return
     for line in settings.get("constraint-dependencies", ()):
         _add(found, line, origin, root.folder, constraint=True)

@@ -173,7 +173,7 @@ class Resolution:
                     f"{self.venv.profile_path}: {origin} asks for {name} by its address",
                     f'Add "{name} @ ADDRESS" to the requirements of venv {self.venv.name}.',
                 )
-        raise explain(self.venv, error.message, self.binding, self.held)
+        raise explain(self.venv, error, self.binding, self.held)
 
     def resolve(self, compile_sdist: Callable[[Pin], bool]) -> dict[str, Pin]:
         """With wheels alone if it can be done; else with the fewest sdists.
@@ -188,7 +188,9 @@ class Resolution:
             except UvError as error:
                 self._recover(error, compile_sdist)
                 continue
-            unneeded = {name for name in self._bound - named if not pins[name].via}
+            unneeded = {
+                name for name in self._bound - named if not (name in pins and pins[name].via)
+            }
             # Without the others, one of those may be needed after all.
             needed = self._unneeded & pins.keys()
             if not (unneeded or needed):

@@ -1,7 +1,7 @@
 """Locking a venv: resolving it, building what has no wheel, and writing the file."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from podbake.core.cache import Cache
 from podbake.core.errors import InputError
 from podbake.core.files import copy_hashed, write_atomic
+from podbake.core.platform import ARCHITECTURES
 from podbake.core.progress import SILENT, Progress
 from podbake.resolver.compiler import Compiler
 from podbake.resolver.fetch import cpu_torch_wheels, source_of
@@ -17,6 +18,7 @@ from podbake.resolver.fetcher import Fetcher
 from podbake.resolver.freshness import (
     completed,
     dropped_requirements,
+    held_sources,
     inputs_digest,
     lock_source,
     needs_own_lock,
@@ -41,6 +43,12 @@ from podbake.resolver.resolution import Needs, Resolution
 from podbake.resolver.source_builds import Made, Source, SourceBuilds, file_source, git_source
 from podbake.resolver.torch import bind_torch, is_flavour, refuse_wrong_packages
 from podbake.resolver.wheels import Wheel, WheelStore
+
+
+def _other_pins(venv: Venv) -> Mapping[str, Pin]:
+    """Its pins for another architecture, so that both images get the same versions."""
+    paths = (venv.lock_path.with_name(venv.name + it.lock_suffix) for it in ARCHITECTURES.values())
+    return next((read_lock(path).pins for path in paths if path.exists()), {})
 
 
 class _Locking:
@@ -81,10 +89,9 @@ class _Locking:
             return self.builds.project(item.path, name, self.kept if name else Lock())
         if item.path.suffix != ".whl":
             return self._build(file_source(str(item.path), item.path), name)
-        with self.fetcher.store.cache.scratch() as scratch:
-            sha256, blank = copy_hashed(item.path, scratch / "wheel"), Pin("", "0", frozenset())
-            self.fetcher.keep(blank, item.path.name, scratch / "wheel", sha256)
-        return self._given_wheel(self.fetcher.files.pop(""), item.origin)
+        size = item.path.stat().st_size
+        file = Wheel("", "", item.path.name, item.key, size, item.path)
+        return self._given_wheel(file, item.origin)
 
     def _remote(self, item: RemoteProject) -> Made:
         name, address = self.old.projects.get(item.key), item.address
@@ -175,7 +182,8 @@ class _Locking:
             dated = (i for i in sources.pip_indexes if i.default or not i.url.startswith("file:"))
             sources = replace(sources, pip_indexes=tuple(dated))
         binding = bind_torch(self.venv.torch, sources, self.fetcher.progress)
-        kept = [pin for name, pin in self.old.pins.items() if name not in self.upgraded]
+        preferred = self.old.pins if self.venv.lock_path.exists() else _other_pins(self.venv)
+        kept = [pin for name, pin in preferred.items() if name not in self.upgraded]
         return Resolution(
             self.venv, self.requirements, binding, scratch, kept, self.held, needs, wanted
         )
@@ -205,6 +213,9 @@ class _Locking:
                 built[name] = self.kept.built[name]
             if not (found and found.wheel.local):
                 pins[name] = pin
+        for key, pin in held_sources(self.venv, self.held or Lock()).items():
+            if (tools := self._tools_of(pin, stays=key in self.old.projects)) is not None:
+                keys[key], compiled[pin.name] = pin.name, tools
         present, target = {*pins, *built, *compiled}, self.venv.target
         return Lock(
             pins,
@@ -217,6 +228,15 @@ class _Locking:
             compiled,
             {name: commit for name, commit in self.commits.items() if name in present},
         )
+
+    def _tools_of(self, pin: Pin, *, stays: bool) -> tuple[Pin, ...] | None:
+        """The build requirements of a package of the project's lock, if it is compiled."""
+        held = self.held or Lock()
+        if folder := held.folder_of(pin.name):
+            return self.builds.project(folder, pin.name, self.kept if stays else Lock()).tools
+        fetcher = Fetcher(self.venv, held, self.fetcher.store, self.fetcher.progress)
+        source = source_of(fetcher, pin, held.origins.get(pin.name))
+        return self._build(source, pin.name if stays else None).tools
 
     def _store(self, pin: Pin, wheel: Wheel) -> None:
         if not wheel.local:
@@ -247,7 +267,7 @@ def lock_venv(
     """
     if not needs_own_lock(venv):
         _vet(venv, require_current(venv), progress)
-        if upgrade or upgrade_all:
+        if upgrade_all:
             progress.note(f"podbake moves no pin of {lock_source(venv)}; upgrade with its own tool")
         return []
     old = read_lock(venv.lock_path, venv.target) if venv.lock_path.exists() else Lock()
@@ -259,10 +279,9 @@ def lock_venv(
         lock = locking.lock(scratch)
     whole = completed(lock, locking.requirements, locking.held)
     _vet(venv, whole, progress)
-    if venv.torch == "cpu" or any(
-        "+" not in str(p) for p in lock.pins.values() if p.name == "torch"
-    ):
-        cpu_torch_wheels(venv, whole, cache, progress)  # Else it is gigabytes, and its name says.
+    # A CUDA build is gigabytes, so one whose version names its flavour is left to the build.
+    if venv.torch == "cpu" or "+" not in str(whole.pins.get("torch", "+")):
+        cpu_torch_wheels(venv, whole, cache, progress)
     if lock != old:
         write_atomic(venv.lock_path, lock.render())
     local = lock.projects.values()

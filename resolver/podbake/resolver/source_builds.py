@@ -24,6 +24,7 @@ from podbake.resolver.locate import release_options, resolve_files
 from podbake.resolver.lock import AS_GIVEN, Lock, Pin
 from podbake.resolver.origins import Address
 from podbake.resolver.pyproject import Project
+from podbake.resolver.requirements import project_of
 from podbake.resolver.uvtool import UvError
 from podbake.resolver.wheels import Wheel
 
@@ -83,9 +84,14 @@ class SourceBuilds:
     def __init__(self, fetcher: Fetcher, compiler: Compiler | None) -> None:
         self.fetcher, self.compiler = fetcher, compiler
         self.venv, self.progress, self.cache = fetcher.venv, fetcher.progress, fetcher.store.main
+        project = project_of(self.venv)
+        self.limits = project.build_constraints if project else ()
+        # What decides the build requirements that no lock pins.
+        self.choice = (self.venv.released_before, self.limits)
 
     def _builder(self, into: Path) -> Builder:
-        return Builder(into, self.fetcher.sources, self.progress, release_options(self.venv))
+        options = release_options(self.venv)
+        return Builder(into, self.fetcher.sources, self.progress, options, self.limits)
 
     def _record(self, wheel: Path, **facts: object) -> Record:
         self.cache.adopt_blob(wheel, sha256 := sha256_of(wheel))
@@ -107,7 +113,7 @@ class SourceBuilds:
                 built = self._builder(into).project(source.fetch(scratch), backend, source.label)
                 return self._record(built.path, backend=built.backend)
 
-        key = key_of(source.digest, backend, self.venv.released_before)
+        key = key_of(source.digest, backend, self.choice)
         return self._made(self.cache.recall_or_build("pure-wheels", key, build), source.digest)
 
     def _tool_fetcher(self) -> Fetcher:
@@ -126,7 +132,7 @@ class SourceBuilds:
         fetcher, venv = self._tool_fetcher(), self.venv
         options = ("--only-binary", ":all:", *release_options(venv))
         try:
-            found = resolve_files(lines, venv.target, fetcher.sources, options) if lines else {}
+            found = resolve_files(lines, venv.target, fetcher.sources, options, limits=self.limits)
         except UvError as error:
             raise InputError(
                 f"cannot find the build requirements of {label}: {error.message}",
@@ -138,7 +144,7 @@ class SourceBuilds:
     def _compile_key(self, source: Source, tools: Sequence[Pin] | None) -> str:
         pins = None if tools is None else sorted((str(pin), *pin.hashes) for pin in tools)
         identity = self.compiler and self.compiler.identity
-        return key_of(source.digest, self.venv.released_before if pins is None else pins, identity)
+        return key_of(source.digest, self.choice if pins is None else pins, identity)
 
     def compiled(self, source: Source, tools: Sequence[Pin] | None = None) -> Made:
         """With those build requirements, or else with the newest that the source allows."""
@@ -177,30 +183,31 @@ class SourceBuilds:
             if sdist:
                 shutil.copytree(_unpacked(sdist, scratch / "files"), into, dirs_exist_ok=True)
 
-    def _refuse(self, error: BuildFailed) -> InputError:
-        return InputError(error.message, build_packages_hint(self.venv, error.output))
+    def _refuse_unless_compilable(self, error: BuildFailed) -> None:
+        """Pure code may fail on this host only for want of the image's Python."""
+        wants_python = self.venv.target.python != _HOST_PYTHON and not isinstance(error, NotPure)
+        if not (self.venv.build_packages or wants_python):
+            raise InputError(error.message, build_packages_hint(self.venv, error.output)) from None
 
     def wheel(self, source: Source) -> Made:
         """For a source of which no lock says how it is built."""
-        if self.compiler and (self.venv.build_packages or self.venv.target.python != _HOST_PYTHON):
-            return self.compiled(source)
-        try:
-            return self.on_host(source)
-        except BuildFailed as error:
-            raise self._refuse(error) from None
+        if not self.venv.build_packages:
+            try:
+                return self.on_host(source)
+            except BuildFailed as error:
+                self._refuse_unless_compilable(error)
+        return self.compiled(source)
 
     def _pure_project(self, folder: Path, backend: str) -> Made:
         """Built again, unless its wheel is known to hold nothing but files that are unchanged."""
-        key = key_of(projects.fingerprint(folder), backend, self.venv.released_before)
-        if not (record := self.cache.recall_whole("projects", key)):
+        state = (projects.fingerprint(folder), self.choice)
+        if not (record := self.cache.recall_whole("projects", key_of(state, backend))):
             with self.cache.scratch() as scratch:
                 built = self._builder(scratch).project(folder, backend)
                 is_traced = projects.accounts_for(folder, built.path)
                 record = self._record(built.path, backend=built.backend)
-            if is_traced:
-                for pinned in {backend, built.backend}:
-                    fresh = key_of(projects.fingerprint(folder), pinned, self.venv.released_before)
-                    self.cache.remember("projects", key if pinned == backend else fresh, record)
+            for pinned in {backend, built.backend} if is_traced else ():
+                self.cache.remember("projects", key_of(state, pinned), record)
         return self._made(record, None)
 
     def prepare(self, folder: Path, scratch: Path, backend: str | None) -> Made | Source:
@@ -210,11 +217,7 @@ class SourceBuilds:
             try:
                 return self._pure_project(folder, backend)
             except BuildFailed as error:
-                lacks_python = (
-                    not isinstance(error, NotPure) and self.venv.target.python != _HOST_PYTHON
-                )
-                if not (can_compile or lacks_python):
-                    raise self._refuse(error) from None
+                self._refuse_unless_compilable(error)
         self._lay_out(folder, scratch / "tree")
         archive = Path(shutil.make_archive(f"{scratch}/tree", "tar", scratch, "tree"))
         return Source(str(folder), projects.tree_digest(scratch / "tree"), lambda _scratch: archive)

@@ -3,16 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from podbake.core.errors import InputError
 from podbake.resolver.lock import Lock, Pin
 from podbake.resolver.profile import Venv
 from podbake.resolver.project_locks.poetry import read_poetry_lock
-from podbake.resolver.project_locks.pylock import read_pylock
+from podbake.resolver.project_locks.pylock import read_pylock, refuse_other_platform
 from podbake.resolver.project_locks.uv import read_uv_lock
-from podbake.resolver.pyproject import Project, well_formed
+from podbake.resolver.pyproject import well_formed
 from podbake.resolver.requirements import project_of
 
 _READERS = {"uv.lock": read_uv_lock, "poetry.lock": read_poetry_lock, "pylock.toml": read_pylock}
@@ -22,17 +21,6 @@ def relock_command(path: Path) -> str:
     commands = {"uv.lock": "Run `uv lock`", "poetry.lock": "Run `poetry lock`"}
     again = "Write it again with its tool, as `uv export -o pylock.toml` or `pip lock .` do,"
     return f"{commands.get(path.name, again)} in {path.parent}."
-
-
-def _refuse_other_python(project: Project, venv: Venv) -> None:
-    wanted = SpecifierSet(project.table("project").get("requires-python", ""))
-    # Until base.lock is written, the patch release of a supplied Python is not known.
-    versions = (venv.target.python_full_version, f"{venv.target.python}.99")
-    if not any(map(wanted.contains, versions[: 1 if venv.target.python_patch else 2])):
-        raise InputError(
-            f"{project.path} requires Python {wanted}, and venv {venv.name} has {versions[0]}",
-            f"Set `python` under [base] in {venv.profile_path}.",
-        )
 
 
 def _without_excluded(lock: Lock, venv: Venv) -> Lock:
@@ -55,7 +43,8 @@ def read_project_lock(venv: Venv) -> Lock | None:
         return None
     project.refuse_unknown(venv.extras, venv.groups)
     with well_formed(project.path):
-        _refuse_other_python(project, venv)
+        python = project.table("project").get("requires-python", "")
+        refuse_other_platform(project.path, python, [], venv)
     with well_formed(path, relock_command(path)):
         found = _READERS[path.name](path, project, venv)
     if isinstance(found, str):

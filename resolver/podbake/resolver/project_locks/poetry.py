@@ -13,11 +13,10 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from podbake.core.errors import InputError
 from podbake.core.files import read_toml
 from podbake.resolver.lock import Lock
 from podbake.resolver.profile import Venv
-from podbake.resolver.project_locks.pylock import lock_of
+from podbake.resolver.project_locks.pylock import lock_of, refuse_other_platform
 from podbake.resolver.pyproject import Project, by_name, holds
 from podbake.resolver.sources import Index
 
@@ -143,7 +142,7 @@ def _as_pylock(package: _Table) -> _Table:
     kind, subdirectory = source.get("type"), source.get("subdirectory", "")
     needs = [{"name": name} for name in package.get("dependencies", {})]
     entry = {"name": package["name"], "version": package["version"], "dependencies": needs}
-    files = [
+    files = [  # Poetry records no address for an index's files.
         {"name": file["file"], "url": "unknown:", "hashes": dict([file["hash"].split(":")])}
         for file in package["files"]
     ]
@@ -166,14 +165,7 @@ def read_poetry_lock(path: Path, project: Project, venv: Venv) -> Lock | str:
         return f"podbake reads its format 2, and this is {metadata['lock-version']}"
     if metadata["content-hash"] not in _content_hashes(project):
         return f"{project.path.name} has changed since"
-    python, target = metadata["python-versions"], venv.target
-    if not any(
-        allows(python, each) for each in (target.python_full_version, f"{target.python}.99")
-    ):
-        raise InputError(
-            f"{path} is for Python {python}, and venv {venv.name} has {target.python}",
-            f"Set `python` under [base] in {venv.profile_path}.",
-        )
+    refuse_other_platform(path, metadata["python-versions"], [], venv, allows)
     if metadata["lock-version"] == "2.0":
         packages = _by_walking(packages, project, venv)
     else:
@@ -185,5 +177,4 @@ def read_poetry_lock(path: Path, project: Project, venv: Venv) -> Lock | str:
         if (source := package.get("source", {})).get("type") == "legacy"
     }
     roots = {name: frozenset(need.get("extras", ())) for name, need in _roots(project, venv)}
-    # Poetry records no address for an index's files.
-    return replace(lock, adopted=dict.fromkeys(lock.pins, ()), indexes=indexes, roots=roots)
+    return replace(lock, indexes=indexes, roots=roots)

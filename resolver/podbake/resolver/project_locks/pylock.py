@@ -1,6 +1,6 @@
 """pylock.toml, as PEP 751 gives it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -77,14 +77,20 @@ def selected(document: dict[str, Any], venv: Venv) -> list[dict[str, Any]]:
     ]
 
 
-def refuse_other_platform(path: Path, python: str, environments: list[str], venv: Venv) -> None:
+def refuse_other_platform(
+    path: Path,
+    python: str,
+    environments: list[str],
+    venv: Venv,
+    allows: Callable[[str, str], bool] = lambda python, version: version in SpecifierSet(python),
+) -> None:
     target = venv.target
-    version = target.python_full_version if target.python_patch else f"{target.python}.99"
-    if not SpecifierSet(python).contains(version) and f"{target.python}.0" not in SpecifierSet(
-        python
-    ):
+    # Until base.lock is written, the patch release of a supplied Python is not known.
+    patches = [target.python_patch] if target.python_patch else [0, 99]
+    if not any(allows(python, f"{target.python}.{patch}") for patch in patches):
+        has = target.python_full_version if target.python_patch else target.python
         raise InputError(
-            f"{path} is for Python {python}, and venv {venv.name} has {target.python}",
+            f"{path} is for Python {python}, and venv {venv.name} has {has}",
             f"Set `python` under [base] in {venv.profile_path}.",
         )
     if environments and not any(holds(marker, target.markers) for marker in environments):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import tomli
 from packaging.requirements import Requirement
@@ -19,9 +19,10 @@ from podbake.resolver.project_locks.pylock import lock_of, refuse_other_platform
 from podbake.resolver.pyproject import Project, holds
 from podbake.resolver.sources import Sources
 
+_REVISIONS = ("rev", "tag", "branch")
 _FOLDERS = ("editable", "directory", "virtual")
-# A package's name, its extras, and its versions or where it comes from.
-_Need = tuple[str, frozenset[str], SpecifierSet | str]
+# A package's name, its extras, its versions or where it comes from, and its own index.
+_Need = tuple[str, frozenset[str], SpecifierSet | str, str]
 _parse = lru_cache(maxsize=8)(tomli.loads)
 
 
@@ -44,6 +45,13 @@ def _folder_in(table: dict[str, Any], root: Path) -> Path | None:
     return next(((root / table[key]).resolve() for key in _FOLDERS if key in table), None)
 
 
+def _place(url: str) -> str:
+    """An address without what uv adds or drops. A folder is written in too many ways to tell."""
+    parts = urlsplit(url)
+    path = parts.path.partition("@")[0].rstrip("/").removesuffix(".git")
+    return unquote(f"{parts.hostname}{path}").lower() if parts.hostname else url and "folder"
+
+
 def _locked(entries: Iterable[dict[str, Any]], root: Path, venv: Venv, extra: str) -> set[_Need]:
     found: set[_Need] = set()
     for entry in entries:
@@ -52,12 +60,14 @@ def _locked(entries: Iterable[dict[str, Any]], root: Path, venv: Venv, extra: st
         what: SpecifierSet | str = SpecifierSet(entry.get("specifier", ""))
         if "git" in entry:
             query = parse_qs(urlsplit(entry["git"]).query)
-            what = "@" + next((query[k][0] for k in ("rev", "tag", "branch") if k in query), "")
+            revision = next((query[key][0] for key in _REVISIONS if key in query), "")
+            what = f"{_place(entry['git'])}@{revision}"
         elif "url" in entry:
-            what = entry["url"].partition("#")[0]
+            what = _place(entry["url"])
         elif "path" in entry or _folder_in(entry, root):
             what = str(_folder_in(entry, root) or (root / entry["path"]).resolve())
-        found.add((entry["name"], frozenset(entry.get("extras", ())), what))
+        extras = frozenset(entry.get("extras", ()))
+        found.add((entry["name"], extras, what, _place(entry.get("index", ""))))
     return found
 
 
@@ -72,12 +82,17 @@ def _stated(project: Project, lines: Iterable[str], venv: Venv, chosen: str) -> 
         url = source.get("url") or need.url or ""
         what: SpecifierSet | str = need.specifier
         if "git" in source:
-            what = "@" + (source.get("rev") or source.get("tag") or source.get("branch") or "")
+            revision = next((source[key] for key in _REVISIONS if key in source), "")
+            what = f"{_place(source['git'])}@{revision}"
         elif url.startswith("git+"):
-            what = "@" + urlsplit(url).path.partition("@")[2]
-        elif source.get("path") or url:
-            what = str(source.get("path") or url.partition("#")[0].removeprefix("file://"))
-        found.add((name, frozenset(map(canonicalize_name, need.extras)), what))
+            what = f"{_place(url)}@{unquote(urlsplit(url).path.partition('@')[2])}"
+        elif source.get("path") or url.startswith("file:"):
+            given = unquote(urlsplit(url).path).replace("/${PROJECT_ROOT}", ".")
+            what = str(source.get("path") or (project.folder / given).resolve())
+        elif url:
+            what = _place(url)
+        index = _place(project.index_url(source["index"])) if "index" in source else ""
+        found.add((name, frozenset(map(canonicalize_name, need.extras)), what, index))
     return found
 
 
