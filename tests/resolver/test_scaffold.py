@@ -162,6 +162,7 @@ def test_a_name_puts_the_projects_profile_under_profiles(desk):
         ({"D": "FROM a\n\nUSER"}, "-f D", "D:3: USER has no arguments"),
         ({"D": "# nothing"}, "-f D", "no FROM"),
         ({"D": "FROM a\nENV A=a\n" + "ENV A=$A$A\n" * 99}, "-f D", "longer than 64 kB"),
+        ({"D": "FROM a\n" * 1001}, "-f D", "more than 1,000 instructions"),
         ({"main.py": "", "profile.toml": "mine"}, "", "exists already"),
     ],
 )
@@ -246,7 +247,8 @@ def test_a_dockerfile_is_carried_over_and_the_rest_is_listed(init, saved):
     assert (profile.base.debian, venv.target.python) == ("bookworm", "3.12")
     assert venv.requirements_file == Path("deps/prod.txt").resolve()
     assert venv.requirements == ("beta[c]>=2",)
-    assert (venv.packages, venv.build_packages) == (("libpq5", "curl"), ("gcc", "libpq-dev"))
+    assert venv.packages == ("libpq5", "curl")
+    assert venv.build_packages == ("gcc", "libc6-dev", "libpq-dev")
     assert copies(profile) == {"shop": "/srv/shop/shop", "start.sh": "/srv/shop/start.sh"}
     code, script = profile.files
     assert (code.owner, code.ignore, script.mode) == ("shop", ("local.py", "**/*.log"), 0o755)
@@ -280,10 +282,11 @@ def test_a_dockerfile_is_carried_over_and_the_rest_is_listed(init, saved):
         ("RUN pip install -i https://host.invalid/simple inhouse", "[index.NAME]"),
         ("ENV PIP_INDEX_URL=https://host.invalid/simple\nRUN pip install inhouse", "[index.NAME]"),
         ("RUN pip install --no-deps inhouse", "no-deps"),
+        ('RUN pip install ""', "requirements"),
         ("RUN pip install -r absent.txt", "requirements-file"),
         ('RUN if [ -n "$X" ]; then true; pip install inhouse; fi', "[[step]] run"),
         ("RUN pip install inhouse || pip install other", "[[step]] run"),
-        ("RUN echo 'a; b' > /etc/motd", "[[step]] run"),
+        ("RUN echo 'a; b'>/etc/motd", "[[step]] run"),
         ("RUN rm -f local_settings.py", "ignore"),
         ("RUN set -e && for x in a; do pip install inhouse; done", "[[step]] run"),
         ('RUN ["make", "all"]', "[[step]] run"),
@@ -321,6 +324,31 @@ def test_the_projects_extras_and_command_are_taken(init, line, extras, groups):
     assert (venv.project, venv.extras, venv.groups) == (Path.cwd(), extras, groups)
     assert (profile.cmd, profile.expose) == (("shop", "--port", "81"), ("81/tcp",))
     assert "Nothing of Containerfile remains" in said
+
+
+@pytest.mark.parametrize(
+    ("lines", "command"),
+    [
+        ('CMD ["uv", "run", "--frozen", "main.py", "a b"]', ["python", "main.py", "a b"]),
+        ("CMD uv run -m shop", ["python", "-m", "shop"]),
+        ('ENTRYPOINT ["poetry", "run"]\nCMD ["shop"]', ["shop"]),
+        ('CMD [".venv/bin/shop"]', ["shop"]),
+        ('CMD ["sh", "-c", "uv run a && uv run b"]', ["sh", "-c", "a && b"]),
+        ("CMD shop --port ${PORT}", ["/bin/sh", "-c", "shop --port ${PORT}"]),
+        ("CMD uv run --with a shop", ["uv", "run", "--with", "a", "shop"]),
+        ("ENTRYPOINT shop\nCMD unused", ["shop"]),
+    ],
+)
+def test_a_command_loses_only_what_led_into_the_old_venv(init, lines, command):
+    profile, _ = init({"Dockerfile": f"FROM python:3.11\nENV DB_PATH=/a/.local/db\n{lines}"})
+    assert [*(profile.entrypoint or ()), *(profile.cmd or ())] == command
+    assert profile.env == {"DB_PATH": "/a/.local/db"}
+
+
+def test_a_compiler_comes_with_the_headers_of_debians_python(init):
+    profile, _ = init({"Dockerfile": "FROM python:3.13-slim\nRUN apt-get install -y gcc"})
+    assert profile.base.debian == "trixie"
+    assert profile.venvs["main"].build_packages == ("gcc", "python3-dev")
 
 
 @pytest.mark.image

@@ -184,6 +184,10 @@ def propose(
     limits = [project, *project.members[1:] * (not project.name)] if project else [here]
     suite = translation.suite if translation else None
     draft.base, found["Python"] = _project.choose_python(limits, here, installs.python, suite)
+    if draft.venv.get("build-packages"):  # a Python that podbake supplies has its headers
+        extend(
+            draft.venv, "build-packages", ["libc6-dev" if draft.base["python"] else "python3-dev"]
+        )
     found["starts"] = _add_program(draft, project, listed)
     for entry in (each for each in draft.files if each["source"].is_dir()):
         entry["ignore"] = _project.ignored_in(entry["source"], path)

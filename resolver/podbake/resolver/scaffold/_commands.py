@@ -17,7 +17,7 @@ _INDEX = "[index.NAME], with requirements and sources"
 _COMMAND = re.compile(r"""(?:"(?:\\.|[^"\\])*+"|'[^']*+'|\\.|(?<!&)&(?!&)|[^\\;&\n])+""", re.S)
 _COMPOUND = re.compile(r"(if|for|while|until|case)\s|[({]")
 _QUIETING = re.compile(r"\s[12&]?>\s*(/dev/null|&1)|\|\|\s*(true|:)$")
-_NEEDS_SHELL = re.compile(r"\||\s[<>]|\$\(|`")
+_QUOTED = re.compile(r""""(?:\\.|[^"\\])*+"|'[^']*+'""")
 # What only serves the tools that podbake replaces, or tidies up after them.
 _NEEDLESS = re.compile(
     r"(set|echo|true|apt-mark|apk (update|del|upgrade)|virtualenv|uv (venv|python|cache|lock)"
@@ -45,7 +45,6 @@ _KEYS = {
     "git|npm|yarn|pnpm|bun|playwright": _ONLINE_STEP,
     "apk|dnf|yum|microdnf": "packages, by Debian's names",
     "conda|mamba|micromamba|pipenv": "requirements",
-    "pip": "exclude",
 }
 
 
@@ -107,7 +106,7 @@ class Installs:
         if program in ("apt", "apt-get"):
             operands = [value for option, value in _options(words) if not option]
         verb = operands[0] if operands else ""
-        if _NEEDS_SHELL.search(command):
+        if re.search(r"\$\(|`", command) or set("|<>") & set(_QUOTED.sub("", command)):
             return _ONLINE_STEP if program in ("curl", "wget") else STEP
         if _NEEDLESS.match(" ".join([program, *words])):
             return None
@@ -122,6 +121,8 @@ class Installs:
             return self._apt(operands[1:], shipped, stage.on_debian) if verb == "install" else None
         if program == "pip" and verb in ("install", "wheel", "sync"):
             return self._pip(words[words.index(verb) + 1 :], stage.on_host)
+        if program == "pip" and verb == "uninstall":
+            return "exclude"
         if program in ("uv", "poetry", "pdm") and verb in ("sync", "install", "export", "build"):
             self._project(words)
             return None
@@ -165,7 +166,9 @@ class Installs:
                     self.requirements_file = path
             elif option or value.endswith(("*", "*.whl")):
                 continue
-            elif on_host(place := value.partition("[")[0]) == Path() and place[0] in "./":
+            elif (place := value.partition("[")[0]).startswith((".", "/")) and on_host(
+                place
+            ) == Path():
                 self.project = True
                 extend(self.draft.venv, "extras", re.findall(r"[\w.-]+", value[len(place) :]))
             else:

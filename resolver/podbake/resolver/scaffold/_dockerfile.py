@@ -26,11 +26,13 @@ from podbake.resolver.scaffold._stages import DEPENDENCIES, Stage
 from podbake.resolver.templates import literal
 
 _MAX_BYTES = 1 << 20
+_MAX_INSTRUCTIONS = 1000
 _MAX_VALUE = 1 << 16  # a few lines that each double a variable would fill the memory
 _INSTALLS_PYTHON = re.compile(r"\b(pip3?|uv|poetry|pdm) (\S+ )?(install|sync|wheel|export|build)")
 _FOR_TOOLS = re.compile(r"(PIP|UV|POETRY|PDM|PIPENV)_\w+|VIRTUAL_ENV|DEBIAN_FRONTEND")
 _VENV = re.compile(r"/(\.?venv|\.local|poetry|pysetup|wheels|install|site-packages|uvx?)(/|$)")
-_RUNNER = re.compile(r"(?<!\S)((uv|poetry|pdm) run (--[\w=.-]* )*|/\S*venv/bin/)")
+_RUNNER = re.compile(r"(?<!\S)(uv|poetry|pdm) run( --(frozen|locked|no-\w+|active)?)*+( (?!--)|$)")
+_VENV_BIN = re.compile(r"(?<!\S)(/\S*)?\.?venv/bin/(?!activate)")
 _FOLDERS = ("/", "/tmp", "/opt", "/srv", "/etc", "/bin", "/usr/bin", "/usr/local/bin")
 _KEYS = {
     "ENV": "env",
@@ -70,14 +72,19 @@ def _is_valid(keys: Mapping[str, object]) -> bool:
     return True
 
 
+def _without_runner(match: re.Match[str]) -> str:
+    return "python " if re.match(r"\S+\.py( |$)|-m ", match.string[match.end() :]) else ""
+
+
 def _command(args: list[str], is_json: bool) -> list[str]:
     """The venv is on PATH, so nothing need run in it by another way."""
+    text = _VENV_BIN.sub("", _RUNNER.sub(_without_runner, " ".join(args)))
     if is_json:
-        text = " ".join(args)
-        dropped = match[0] if (match := _RUNNER.match(text)) else ""
-        args = args[dropped.count(" ") :]
-        words = [_RUNNER.sub("", word) for word in args]
-    elif re.fullmatch(r"[\w./:@,+-]+( [\w./:=@,+ -]*)?", text := _RUNNER.sub("", " ".join(args))):
+        runner = _RUNNER.match(" ".join(args))
+        rest = args[len(runner[0].split()) if runner else 0 :]
+        words = _without_runner(runner).split() if runner else []
+        words += [_VENV_BIN.sub("", _RUNNER.sub(_without_runner, word)) for word in rest]
+    elif re.fullmatch(r"[\w./:@,+-]+( [\w./:=@,+ -]*)?", text):
         words = text.removeprefix("exec ").split()
     else:
         words = ["/bin/sh", "-c", text]
@@ -122,6 +129,8 @@ class Translation:
             args[name] = self._word(value, {**args, **env}) if assigned else inherited
 
     def _find_stages(self, instructions: list[DockerfileInstruction]) -> None:
+        if len(instructions) > _MAX_INSTRUCTIONS:
+            raise ValueError(f"it has more than {_MAX_INSTRUCTIONS:,} instructions")
         for each in instructions:
             self._line = each.start_line
             if not each.args and each.name != "ONBUILD" and not each.json:
@@ -163,6 +172,9 @@ class Translation:
             elif role:
                 self._read(stage, shipped=role == "image")
         self.draft.files = last.shipped_files(str(self.draft.top.get("user")))
+        body = (each for stage in last.chain for each in stage.body)
+        if [each.json for each in body if each.name == "ENTRYPOINT"][-1:] == [False]:
+            self.draft.top["cmd"] = None  # Docker gives none to the shell form
         self.remaining.sort(key=lambda each: each.line)
         if self.draft.venv.get("packages") or self.draft.venv.get("build-packages"):
             # A tag that names no release follows Debian's latest, and so do these names.
@@ -280,7 +292,7 @@ class Translation:
                 if "://" in value:
                     self.installs.own_index = True
                     self._leave(each, "[index.NAME] and sources", f"ENV {name}={value}")
-            elif name.endswith("PATH"):
+            elif name in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH"):
                 parts = self._template(text, stage, values).split(":")
                 if kept := ":".join(part for part in parts if part and not _VENV.search(part)):
                     earlier = self.draft.top.get("env", {}).get("PATH", "${PATH}")
