@@ -4,9 +4,10 @@ import pytest
 from PIL import Image
 
 from podbake.cli.main import run
-from tests.support import free_port, podbake
+from tests.support import CASES, free_port, podbake
 from tests.support.model_server import DEEPSEEK, ModelServer
 from tests.support.pod import DOCUMENTS, TRUTH, pod_in_thread, repeated_pdf, words
+from tests.support.scans import photograph, smudged
 
 pytestmark = pytest.mark.slow
 ATTO = DOCUMENTS / "same_stem" / "atto.pdf"
@@ -74,12 +75,19 @@ def test_a_bad_option_is_refused(capsys, tmp_path, monkeypatch, options, said):
 
 def test_unread_page_is_named_after_the_text_of_the_others(ocr, tmp_path):
     text = Image.open(DOCUMENTS / "faint_line.png")
-    picture = Image.new("L", (600, 800), "white")
-    picture.paste(90, (100, 100, 500, 700))
-    text.save(tmp_path / "two.tif", save_all=True, append_images=[picture])
-    result = ocr(tmp_path / "two.tif")
+    text.save(tmp_path / "three.tif", save_all=True, append_images=[smudged(), photograph()])
+    result = ocr(tmp_path / "three.tif")
     assert (result.returncode, words(result.stdout)) == (1, "Visto, si dà atto della conformità.")
-    assert "page 2: The page has ink" in result.stderr
+    assert "1 of 3 pages were not read\n  page 2: The page has ink" in result.stderr
+    assert "note: Page 3: The page has no text" in result.stderr
+
+
+def test_the_text_layer_can_be_turned_off(capsys, tmp_path, monkeypatch):
+    monkeypatch.setenv("PODBAKE_DATA", str(tmp_path))
+    for mode, source in (("auto", "text_layer"), ("off", "ocr")):
+        file = CASES / "scans/digital_codes.pdf"
+        assert run(["ocr", str(file), "--json", "--text-layer", mode]) == 0
+        assert json.loads(capsys.readouterr().out)["pages"][0]["source"] == source
 
 
 @pytest.mark.parametrize(

@@ -24,14 +24,15 @@ TITLE = EXPECTED["documents"]["clean.png"]["pages"][0].splitlines()[0]
 
 def test_a_document_reads_as_on_one_pod_and_so_do_errors(tmp_path):
     async def scenario():
-        options = {"env": ONE_WORKER, "settings": {"lang": "it"}}
+        options = {"env": ONE_WORKER, "settings": {"lang": "it", "text_layer": "off"}}
         async with running_gateway(tmp_path, LITE, pods=2, **options) as gateway:
             pod = gateway.store.fleet().pods[0]
             async with PodClient(pod.url, gateway.store.declared().token) as direct:
                 for name in ("blank_middle.pdf", "three_pages_g4.tif", "form.pdf", "exif_6.jpg"):
                     content = (DOCUMENTS / name).read_bytes()
                     reply, alone = await asyncio.gather(
-                        gateway.read(content), direct.read(content, ReadOptions(lang="it"))
+                        gateway.read(content),
+                        direct.read(content, ReadOptions(lang="it", text_layer="off")),
                     )
                     assert Document.model_validate(reply.json()) == alone, name
                     assert "BORGOFINTO" in alone.text
@@ -42,6 +43,9 @@ def test_a_document_reads_as_on_one_pod_and_so_do_errors(tmp_path):
             assert [page["index"] for page in part["pages"]] == [1, 2]
             assert (part["blank_pages"], len(gateway.sent)) == ([1], sent + 2)
             assert part["markdown"].startswith("<!-- page:3 -->\n<--- Page Split --->\nTerza")
+            digital = (CASES / "scans/digital_codes.pdf").read_bytes()
+            for asked, source in (({}, "ocr"), ({"text_layer": "auto"}, "text_layer")):
+                assert (await gateway.read(digital, **asked)).json()["pages"][0]["source"] == source
             for bad in ({"pages": "4"}, {"pages": "x"}, {"text_layer": "x"}):
                 assert (await gateway.read(content, **bad)).status_code == 400
 

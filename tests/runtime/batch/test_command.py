@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw
 from podbake.runtime.pages.formats import SUFFIXES
 from tests.support import CASES, EXPECTED
 from tests.support.batch import finish, split_pages, write_corpus, write_scan
+from tests.support.scans import photograph, smudged
 
 pytestmark = pytest.mark.slow
 PACE = rb"/44 pages, [\d.]+ pages/s, [\d:]+ left"
@@ -51,7 +52,7 @@ def test_the_shared_documents(batch):
 def test_every_format_that_ocr_reads_is_read_by_its_name_or_its_bytes(batch):
     page = Image.new("RGB", (600, 120), "white")
     ImageDraw.Draw(page).text((30, 35), "court order", fill="black", font_size=40)
-    for suffix in SUFFIXES:
+    for suffix in set(SUFFIXES) - {".heic", ".heif"}:  # nothing here writes those
         page.save(named := batch.source / f"named_{suffix[1:]}{suffix.upper()}")
         shutil.copy(named, batch.source / f"bare_{suffix[1:]}")
 
@@ -60,6 +61,34 @@ def test_every_format_that_ocr_reads_is_read_by_its_name_or_its_bytes(batch):
     assert result.returncode == 0 and "Skipped" not in result.stdout, result
     assert {".pdf", ".pgm", ".pnm", ".avif"} < set(SUFFIXES)
     assert batch.pages() == {path.stem: ["court order"] for path in batch.source.iterdir()}
+
+
+def test_tables_a_phones_picture_a_page_with_no_text_and_a_doubtful_one(batch):
+    for name in ("digital_table.pdf", "invoice_table.pdf", "phone_it.heic", "scan_greek.png"):
+        shutil.copy(CASES / "scans" / name, batch.source)
+    photograph().save(batch.source / "photo.png")
+
+    result = batch.run("--workers", 1, "--lang", "it+en")
+
+    assert result.returncode == 0, result
+    pages, cases = batch.pages(), EXPECTED["scans"]
+    rows = [f"| {' | '.join(row)} |" for row in cases["digital_table.pdf"]["cells"]]
+    table = "\n".join([rows[0], "| --- | --- | --- | --- |", *rows[1:]])
+    above, *_, below = cases["invoice_table.pdf"]["pages"][0].splitlines()
+    assert pages["digital_table"] == [table]
+    assert pages["invoice_table"] == [f"{above}\n\n{table}\n\n{below}"]
+    assert words(pages["phone_it"][0]) == words(cases["phone_it.heic"]["pages"][0])
+    assert pages["photo"] == [""]
+    assert "1 page with marks or a picture, but no text: photo.png" in result.stdout
+    warning = batch.metrics("scan_greek")["warnings"][0]["message"]
+    assert f"in the metrics):\n  scan_greek.png: page 1: {warning}" in result.stdout
+    assert batch.metrics("digital_table")["page_metrics"][0]["source"] == "text_layer"
+
+    batch.source /= "digital_table.pdf"
+    assert "--text-layer was not set" in batch.run("--lang=it+en", "--text-layer=OFF").stderr
+    batch.output = batch.output.with_name("by_ocr")
+    assert batch.run("--workers", 1, "--text-layer", "off").returncode == 0
+    assert batch.metrics("digital_table")["page_metrics"][0]["source"] == "ocr"
 
 
 def test_outputs_and_sidecars_with_a_bar_on_a_terminal(batch):
@@ -152,10 +181,9 @@ def test_the_input_may_move_but_another_cannot_overwrite_its_outputs(batch, tmp_
 
 
 def test_an_unread_page_keeps_its_slot_and_odd_names_are_read(batch):
-    pages = [Image.new("L", (600, 300), 255) for _ in range(2)]
-    ImageDraw.Draw(pages[0]).rectangle((100, 50, 500, 250), fill=0)
+    pages = [smudged(), Image.new("L", (600, 300), 255)]
     ImageDraw.Draw(pages[1]).text((30, 35), "court order", fill=0, font_size=40)
-    pages[0].save(batch.source / "photo.tif", save_all=True, append_images=pages[1:])
+    pages[0].save(batch.source / "blots.tif", save_all=True, append_images=pages[1:])
     write_scan(batch.source / "plain.pdf", ["stone house"])
     for name in (b"citt\xe0.PDF", b"x" * 251 + b".pdf", b"no extension"):
         shutil.copy(batch.source / "plain.pdf", batch.source / os.fsdecode(name))
@@ -164,11 +192,11 @@ def test_an_unread_page_keeps_its_slot_and_odd_names_are_read(batch):
     result = batch.run("--workers", 1)
 
     assert result.returncode == 1
-    assert "photo.tif: page 1: The page has ink, but tesseract found no text" in result.stdout
+    assert "blots.tif: page 1: The page has ink, but tesseract found no text" in result.stdout
     assert "\\x1b[2Jlink.pdf: cannot open it" in result.stdout
     stems = ("plain", "citt\ufffd", "x" * 200, "no extension")
-    assert batch.pages() == {"photo": ["", "court order"]} | {s: ["stone house"] for s in stems}
-    assert [page["page_number"] for page in batch.metrics("photo")["unread_pages"]] == [1]
+    assert batch.pages() == {"blots": ["", "court order"]} | {s: ["stone house"] for s in stems}
+    assert [page["page_number"] for page in batch.metrics("blots")["unread_pages"]] == [1]
 
 
 def test_a_language_that_is_not_installed_fails_no_document(batch):

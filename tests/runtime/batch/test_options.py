@@ -2,7 +2,15 @@ import pytest
 
 from podbake.cli.main import run
 from podbake.runtime.batch.messages import ReadSettings
-from podbake.runtime.batch.plan import card_environments, describe_change, plan_actors, worker_count
+from podbake.runtime.batch.plan import (
+    BatchOptions,
+    card_environments,
+    describe_change,
+    plan_actors,
+    resolve,
+    worker_count,
+)
+from podbake.runtime.settings import Settings
 
 
 @pytest.mark.parametrize(
@@ -63,3 +71,13 @@ def test_extra_workers_share_the_cards():
 def test_a_run_resumes_with_the_text_layer_that_it_began_with(recorded, now, refused):
     before = ReadSettings.model_validate_json(recorded)
     assert ("--text-layer" in describe_change(before, ReadSettings(text_layer=now))) == refused
+
+
+@pytest.mark.parametrize(
+    ("option", "setting", "used"),
+    [(None, None, None), (None, "off", "off"), ("auto", "off", "auto")],
+)
+def test_the_text_layer_is_the_options_or_else_the_settings(tmp_path, option, setting, used):
+    settings = Settings(**{"text_layer": setting} if setting else {})
+    recipe, _ = resolve(BatchOptions(tmp_path, tmp_path, text_layer=option), settings)
+    assert recipe.text_layer == used

@@ -123,10 +123,12 @@ def _with_defaults(options: ReadOptions, settings: Settings) -> ReadOptions:
     """What is set on the gateway wins over the pods' settings; what is not is left to them."""
     engine = settings.default_engine if "default_engine" in settings.model_fields_set else None
     detect = settings.detect.mode if "mode" in settings.detect.model_fields_set else None
+    text_layer = settings.text_layer if "text_layer" in settings.model_fields_set else None
     return replace(
         options,
         engine=options.engine or engine,
         dpi=options.dpi or settings.dpi,
         detect=options.detect or detect,
         lang=options.lang or settings.lang,
+        text_layer=options.text_layer or text_layer,
     )

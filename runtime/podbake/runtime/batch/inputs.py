@@ -12,7 +12,7 @@ from podbake.runtime.batch.catalog import Catalog, Found, Source, printable_name
 from podbake.runtime.batch.folder import OutputFolder
 from podbake.runtime.batch.outputs import remove_outputs
 from podbake.runtime.batch.queue import WorkQueue
-from podbake.runtime.errors import BadRequest, PageFailed
+from podbake.runtime.errors import BadRequest
 from podbake.runtime.pages import Rasteriser
 from podbake.runtime.pages.formats import HEAD_BYTES, SUFFIXES, is_document
 
@@ -169,16 +169,8 @@ class InputScan:
         pages = 0
         if refusal is None:
             try:
-                pages = await self._count(self._root / os.fsdecode(found.name))
+                pages = await self.rasteriser.count(self._root / os.fsdecode(found.name))
                 refusal = None if pages else "It has no pages"
             except BadRequest as error:
                 refusal = error.detail
         self.catalog.admit(found, digest, pages, refusal)
-
-    async def _count(self, path: Path) -> int:
-        try:
-            return await self.rasteriser.count(path)
-        except BadRequest as error:
-            if not isinstance(error.__cause__, PageFailed):
-                raise
-        return await self.rasteriser.count(path)  # the renderer died, perhaps not of this file

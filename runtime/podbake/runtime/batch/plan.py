@@ -37,12 +37,14 @@ def resolve(options: BatchOptions, settings: Settings) -> tuple[ReadSettings, st
     engine = options.engine and options.engine.strip().lower()
     if not options.pods:
         engine = kind_in(settings, engine or settings.default_engine).name
+    # Left unset, it is for each pod or node to say.
+    text_layer = settings.text_layer if "text_layer" in settings.model_fields_set else None
     recipe = ReadSettings(
         engine=engine,
         lang=settings.lang,
         dpi=settings.dpi,
         max_tokens=options.max_tokens,
-        text_layer=options.text_layer,
+        text_layer=options.text_layer or text_layer,
     )
     if options.schema is None:
         return recipe, None
