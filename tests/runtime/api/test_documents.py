@@ -1,5 +1,8 @@
 """The API on real documents, read by tesseract."""
 
+from contextlib import suppress
+
+import psutil
 import pytest
 
 from tests.support import EXPECTED
@@ -130,13 +133,18 @@ def test_ready_engines_and_boot_log(pod):
 
 def test_outdated_pool_is_torn_down_by_a_change_of_settings(pod):
     def running():
-        return pod.get("/v1/ocr/engines").json()["engines"]["tesseract"]["running"]
+        found = set()
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                found |= {child} if "tesseract" in " ".join(child.cmdline()) else set()
+        return found
 
     pod.ocr("faint_line.png")
+    before = running()
     assert pod.patch("/v1/settings", json={"dpi": 150}).is_success
-    assert running() > 0
+    assert before and before <= running()
     assert pod.patch("/v1/settings", json={"tesseract.instances": 1}).is_success
-    assert running() == 0
+    assert not before & running()
     page = pod.ocr("same_stem/atto.pdf").json()["pages"][0]
     assert (page["text"], page["height"]) == ("Questo è il primo atto.", 1763)
     pod.patch("/v1/settings", json={"dpi": None, "tesseract.instances": None})
