@@ -16,7 +16,7 @@ from podbake.runtime.batch.run import Watcher
 from podbake.runtime.batch.status import STATES, Pace, Remark, Status
 
 _LINE_SECONDS = 10
-_LONGEST_REMARK = 300
+_LONGEST_REMARK, _LINES_A_DOCUMENT = 400, 3
 _SKIPPED = {
     "other": "Skipped as neither PDF nor image",
     "hidden": "Skipped as hidden, a folder counting as one",
@@ -129,7 +129,11 @@ def _some(names: list[str], count: int) -> str:
 
 def _print_each(remark: Remark) -> None:
     for name, said in remark.first.items():
-        print(f"  {name}: {printable(textwrap.shorten(said, _LONGEST_REMARK))}")
+        lines = said.splitlines()
+        for line in lines[:_LINES_A_DOCUMENT]:
+            print(f"  {name}: {printable(textwrap.shorten(line, _LONGEST_REMARK))}")
+        if len(lines) > _LINES_A_DOCUMENT:
+            print(f"  {name}: and {len(lines) - _LINES_A_DOCUMENT:,} more")
     if more := remark.documents - len(remark.first):
         print(f"  and {counted(more, 'more document')}")
 

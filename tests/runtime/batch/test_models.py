@@ -48,7 +48,8 @@ def test_garbage_is_repaired_after_the_main_queue_by_a_worker_on_each_gpu(batch,
     assert re.search(r"1 page left blank.*a\.tif", result.stdout)
     cut = "The model repeated itself, so text may be missing."
     assert f"  b.tif: page 1: {cut}" in result.stdout.splitlines()
-    assert batch.metrics("b")["warnings"] == [{"page_number": 1, "message": cut}]
+    assert f"a.tif: page 3: {cut}" not in result.stdout
+    assert {"page_number": 1, "message": cut} in batch.metrics("b")["warnings"]
     assert server.tasks.count("plain") == 4
     main_end, repair_start = batch.query(
         "SELECT max(finished_at) FILTER (WHERE queue_name = 'main'),"

@@ -84,7 +84,7 @@ class Remarks:
     """What the last lines say of a document that did not fail by it."""
 
     warned: int = 0  # pages
-    warnings: str | None = None
+    warnings: str | None = None  # a line for each, with its pages
     textless: int = 0  # pages with marks or a picture, but no print
 
 

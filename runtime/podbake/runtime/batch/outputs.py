@@ -192,20 +192,23 @@ def _own_of_first_release(part: _Part, source: Source, metrics: dict[str, Any]) 
 
 
 def describe_failure(verdicts: Sequence[Verdict]) -> str | None:
-    return _by_sentence((v.first.index, v.problem) for v in verdicts if v.problem is not None)
+    problems = ((v.first.index, v.problem) for v in verdicts if v.problem is not None)
+    return "; ".join(_by_sentence(problems)) or None
 
 
-def _by_sentence(said: Iterable[tuple[int, str]]) -> str | None:
+def _by_sentence(said: Iterable[tuple[int, str]]) -> list[str]:
     pages = defaultdict(list)
     for index, sentence in said:
         pages[sentence].append(index)
-    return "; ".join(f"{describe_pages(where)}: {why}" for why, where in pages.items()) or None
+    return [f"{describe_pages(where)}: {why}" for why, where in pages.items()]
 
 
 def _remarks(verdicts: Sequence[Verdict]) -> Remarks:
+    warned = [v for v in verdicts if v.warnings and not v.blanked]  # those are counted apart
+    said = _by_sentence((v.first.index, " ".join(w.split())) for v in warned for w in v.warnings)
     return Remarks(
-        warned=sum(bool(verdict.warnings) for verdict in verdicts),
-        warnings=_by_sentence((v.first.index, each) for v in verdicts for each in v.warnings),
+        warned=len(warned),
+        warnings="\n".join(said) or None,
         textless=sum(verdict.final.page.noted(NO_PRINT) for verdict in verdicts),
     )
 
