@@ -124,17 +124,24 @@ def test_text_outlasts_a_cancelled_extraction_and_a_failed_reading(visit, pod, r
     expect(tab.get_by_role("img", name="Page 1")).to_be_visible()
 
 
+def drop(tab, path):
+    """As from a file manager: a drop that a script makes up cannot hold a folder."""
+    protocol = tab.context.new_cdp_session(tab)
+    dragged = {
+        "x": 600,
+        "y": 250,
+        "data": {"items": [], "files": [str(path)], "dragOperationsMask": 1},
+    }
+    for step in ("dragEnter", "dragOver", "drop"):
+        protocol.send("Input.dispatchDragEvent", {"type": step, **dragged})
+
+
 def test_a_file_that_cannot_be_sent_is_not_blamed_on_the_pod(visit, pod, tmp_path):
     tab = visit(pod)
     (folder := tmp_path / "scans").mkdir()
     (scan := folder / "scan.png").write_bytes(b"not yet")
     expect(choice(tab, "Engine")).to_be_visible()
-    protocol = tab.context.new_cdp_session(tab)
-    dragged = {"items": [], "files": [str(folder)], "dragOperationsMask": 1}
-    for step in ("dragEnter", "dragOver", "drop"):
-        protocol.send(
-            "Input.dispatchDragEvent", {"type": step, "x": 600, "y": 250, "data": dragged}
-        )
+    drop(tab, folder)
     expect(tab.get_by_role("alert")).to_contain_text("scans is a folder")
 
     tab.get_by_label("Document").set_input_files(scan)
@@ -143,7 +150,8 @@ def test_a_file_that_cannot_be_sent_is_not_blamed_on_the_pod(visit, pod, tmp_pat
     os.utime(scan, (0, 1000))
     button(tab, "Read").click()
     expect(tab.get_by_role("alert")).to_contain_text("scan.png was changed")
-    tab.get_by_label("Document").set_input_files(scan)
+    drop(tab, scan)
+    expect(tab.get_by_role("alert")).to_have_count(0)
     button(tab, "Read").click()
     expect(region(tab, "Text")).to_contain_text("Caffè Immaginario")
 

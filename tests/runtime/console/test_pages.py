@@ -2,12 +2,23 @@
 
 import io
 import json
+import re
 
 import pytest
 from PIL import Image, ImageOps
 from playwright.sync_api import expect
 
-from tests.runtime.console.steps import INVOICE, button, choice, downloaded, read, region
+from podbake.runtime.results import PRINT_MISSED, Note
+from tests.runtime.console.steps import (
+    INVOICE,
+    button,
+    choice,
+    downloaded,
+    read,
+    region,
+    share_of,
+    share_of_sheet,
+)
 from tests.support import CASES
 from tests.support.scans import smudged, turned
 from tests.support.text_model import scan_of
@@ -42,6 +53,24 @@ def test_what_was_not_read_is_shown(visit, pod):
     read(tab, tiff_of(INVOICE, encoded.getvalue()), "two.tif")
     expect(tab.get_by_text("Page 2 was not read")).to_be_visible()
     assert json.loads(downloaded(tab, "JSON"))["unread_pages"][0]["page"] == 1
+
+
+def test_print_that_the_engine_left_out_is_boxed(visit, pod):
+    def with_a_gap(route):
+        job = route.fetch().json()
+        if job["result"]:
+            gap = Note(code=PRINT_MISSED, message="A gap.", warning=True, value=[[90, 20, 400, 60]])
+            job["result"]["pages"][0]["notes"] = [gap.model_dump()]
+        route.fulfill(json=job)
+
+    tab = visit(pod)
+    tab.route(re.compile("wait="), with_a_gap)
+    read(tab, INVOICE)
+    expect(tab.get_by_role("img", name="Page 1")).to_be_visible()
+    wanted = share_of([90, 20, 400, 60], *Image.open(io.BytesIO(INVOICE)).size)
+    assert share_of_sheet(tab, tab.locator("rect.missed")) == pytest.approx(wanted, abs=0.02)
+    tab.get_by_role("checkbox", name="Unread print").uncheck()
+    expect(tab.locator("rect.missed")).to_be_hidden()
 
 
 def test_the_lit_box_and_its_line_stay_in_sight(visit, pod):

@@ -86,7 +86,9 @@ class Settings(Section):
         "it is the engine's own.",
     )
     text_layer: TextLayer = Field(
-        "auto", description="auto: a born-digital page gives its own text; off: always use OCR"
+        "auto",
+        description="With auto, a PDF's page that holds its own text gives that text without OCR. "
+        "With off, every page is read by OCR.",
     )
 
     max_concurrency: int = Field(

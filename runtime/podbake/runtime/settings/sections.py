@@ -29,12 +29,14 @@ def _command_line(value: Any) -> Any:
 
 Words = Annotated[str, BeforeValidator(_command_line)]
 ApiRoot = Annotated[str, AfterValidator(api_root)]
-Share = Annotated[float, Field(gt=0, le=1, description="The share of the card for its vLLM.")]
-Vram = Annotated[float, Field(ge=0, description="GPU memory that one worker counts for, in GB.")]
+Share = Annotated[
+    float, Field(gt=0, le=1, description="The share of the card that its vLLM takes.")
+]
+Vram = Annotated[float, Field(ge=0, description="The GPU memory set aside for one worker, in GB.")]
 _Folded = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-_DEVICE = "auto uses the GPU where the venv can and the host has one; gpu fails without."
+_DEVICE = "Where it runs. auto takes the GPU if the venv can use one, and gpu fails if it cannot."
 Device = Annotated[Literal["auto", "cpu", "gpu"], _Folded, Field(description=_DEVICE)]
-AUTO_BUILD = "Build a missing venv at the first request; on by default if the image ships its lock."
+AUTO_BUILD = "Build a missing venv at the first request. An image that ships its lock has this on."
 AutoBuild = Annotated[bool, Field(description=AUTO_BUILD)]
 
 

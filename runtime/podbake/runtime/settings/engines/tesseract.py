@@ -19,11 +19,15 @@ class TesseractSettings(EngineSettings, WorkerSettings):
     editable = "enabled instances lang psm page_timeout_s"
 
     instances: int = Field(
-        default=0, ge=0, le=256, description="The most workers to start; 0 is one a core, up to 16."
+        default=0,
+        ge=0,
+        le=256,
+        description="The most workers to start. With 0 there is one for each core, up to 16.",
     )
     lang: str | None = Field(
         default=None,
-        description="Languages when a request names none; by default ita+eng, as far as installed.",
+        description="The languages when neither the request nor the pod names any. By default "
+        "they are Italian and English, as far as those are installed.",
     )
     psm: int = Field(default=3, ge=3, le=13, description="Tesseract's page segmentation mode.")
     tessdata: Path | None = Field(
