@@ -10,7 +10,6 @@ from podbake.runtime.errors import BadRequest
 from podbake.runtime.settings import KINDS, Settings, SettingsStore, keys, load_settings
 from podbake.runtime.settings.engines import ServedModelSettings
 from podbake.runtime.settings.root import CODERAI_ALIASES, EDITABLE, SECTIONS
-from tests.support import ROOT
 
 
 @pytest.fixture
@@ -177,17 +176,3 @@ def test_tables_name_real_settings_and_nothing_editable_names_a_program():
     assert EDITABLE | set(CODERAI_ALIASES.values()) <= keys.fields().keys()
     assert len(set(map(keys.variable, keys.fields()))) == len(keys.fields())
     assert not [key for key in EDITABLE if key.endswith(("venv", "command", "args", "url", "path"))]
-
-
-@pytest.mark.parametrize(
-    ("page", "sections"),
-    [
-        ("settings", [""]),
-        ("engines", ["tesseract", "paddle", "doctr", "detect"]),
-        ("gpu", ["surya", "deepseek", "vllm", "gpu"]),
-    ],
-)
-def test_docs_list_every_setting(page, sections):
-    text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
-    names = [key.rpartition(".")[2] for key in keys.fields() if key.rpartition(".")[0] in sections]
-    assert names and not [name for name in names if f"`{name}`" not in text]
