@@ -1,0 +1,1 @@
+"""A web service that counts the words of a text."""
