@@ -11,6 +11,7 @@ from PIL import Image
 
 from podbake.runtime.engines.blocks import Block, build_page, html_to_text
 from podbake.runtime.engines.deepseek import parse_reply
+from podbake.runtime.engines.doctags import parse_doctags
 from podbake.runtime.markdown import SPLIT, document_markdown, page_markdown
 from podbake.runtime.outcomes import PageOutcome, assemble
 from podbake.runtime.results import Line, Page, Region, Table
@@ -155,6 +156,24 @@ def test_a_models_blocks_become_headings_lists_formulas_and_tables():
         "Costs",
         "| Item | Price |  |\n| --- | --- | --- |\n|  | net | gross |\n| a\\|b | 1 2 | [x] |",
         "Notes",
+    ]
+
+
+def test_granites_spanning_cells_keep_their_columns():
+    reply = (
+        "<section_header_level_1>Costs</section_header_level_1><otsl>"
+        "<ched>Item<ched>Price<lcel><nl><ucel><ched>net<ched>gross<nl>"
+        "<fcel>Free<lcel><fcel>0<nl><ucel><xcel><fcel>1<nl></otsl>"
+    )
+    page = build_page(parse_doctags(reply, 9, 9), Image.new("1", (9, 9)), 0, FACTS)
+    assert page_markdown(page).splitlines() == [
+        "## Costs",
+        "",
+        "| Item | Price |  |",
+        "| --- | --- | --- |",
+        "|  | net | gross |",
+        "| Free |  | 0 |",
+        "|  |  | 1 |",
     ]
 
 
