@@ -39,16 +39,18 @@ def test_any_user_and_a_read_only_root(serving):
 
 
 def test_data_folder_that_cannot_be_written(serving, tmp_path):
-    (tmp_path / "models/granite-docling-258M").mkdir(parents=True)
-    (tmp_path / "models/granite-docling-258M/config.json").write_text("{}")
+    (model := tmp_path / "models/granite-docling-258M").mkdir(parents=True)
+    for name in ("config.json", "model.safetensors"):
+        (model / name).touch()
     tmp_path.chmod(0o755)
     locked = {str(tmp_path): {"bind": "/cache", "mode": "ro"}}
     with serving("lite", read_only=True, volumes=locked) as (container, _, client):
         assert client.ocr("faint_line.pdf").json()["text"] == "Visto, si dà atto della conformità."
         assert b"the data folder is not writable" in container.logs()
         doctor = (PYTHON, "-m", "podbake.runtime.boot", "podbake", "doctor")
-        report = container.exec_run(doctor, environment={"PODBAKE_DEFAULT_ENGINE": "granite"})
-        assert re.search(rb"ok +weights .*/models/granite-docling-258M", report.output), report
+        granite = {"PODBAKE_DEFAULT_ENGINE": "granite"}
+        report = container.exec_run(doctor, environment=granite).output.decode()
+        assert re.search(r"ok +weights .*/models/granite-docling-258M", report), report
 
 
 def test_a_driver_mounted_as_gke_mounts_it_is_found_by_the_server_and_its_workers(
