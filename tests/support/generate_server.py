@@ -21,7 +21,9 @@ def load(folder):
     import torch
     from transformers import AutoModelForImageTextToText, AutoProcessor
 
-    model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
+    # The model's own type is the quicker only where the processor has instructions for it.
+    dtype = torch.bfloat16 if "avx512_bf16" in Path("/proc/cpuinfo").read_text() else torch.float32
+    model = AutoModelForImageTextToText.from_pretrained(folder, dtype=dtype)
     return AutoProcessor.from_pretrained(folder), model
 
 
@@ -33,7 +35,7 @@ def generate(folder, body):
     messages = [{"role": "user", "content": content}]
     prompt = processor.apply_chat_template(messages, add_generation_prompt=True)
     image = Image.open(io.BytesIO(image_of(body))).convert("RGB")
-    inputs = processor(text=prompt, images=[image], return_tensors="pt")
+    inputs = processor(text=prompt, images=[image], return_tensors="pt").to(model.dtype)
     # A page of the tests takes a few hundred tokens; a loop must not hold the run for an hour.
     cap = min(body["max_tokens"], 600)
     whole = model.generate(**inputs, max_new_tokens=cap, do_sample=False, use_cache=True)
