@@ -27,6 +27,15 @@ from tests.support.projects import (
 )
 
 SHOP = 'requirements = ["../../shop"]'
+# As the first release wrote it, which pinned a folder's code.
+RELEASED_LOCK = """# podbake-lock: 1
+# inputs: sha256:c0f7707f84fb934795191c786af75b9a7cd4aeb86a4715e853ccab3b619f28e6
+# python: 3.11
+# platform: x86_64-manylinux_2_36
+# built: shop with uv-build==0.13.15
+# project: shop from 0452b4f79960ea145df3350b271118a3bd6344d9197291bf426d9cb5c949f8f3
+shop==1.0 --hash=sha256:7424c27f00cc6bbec0990a612b7d5285fac6c99f9421ebc21edff1774a1d938d
+"""
 
 
 @pytest.mark.slow
@@ -92,6 +101,17 @@ def test_only_an_edit_rebuilds_and_only_its_dependencies_outdate_the_lock(desk, 
     edit(shop / "pyproject.toml", "dependencies = []", 'dependencies = ["alpha"]')
     assert desk.run("lock", "--check").status == 1
     assert "+ alpha==1.0" in locked(desk).out
+
+
+def test_a_released_lock_of_a_folder_stays_current_until_the_first_edit(desk, index):
+    shop = make_project(desk.folder / "shop", "shop")
+    (declare(desk, SHOP) / "app.lock").write_text(RELEASED_LOCK)
+    locked(desk, "--check")
+    write(shop, {"src/shop/__init__.py": "CODE = 'second'"})
+    assert desk.run("lock", "--check").status == 1
+    locked(desk)
+    write(shop, {"src/shop/__init__.py": "CODE = 'third'"})
+    locked(desk, "--check")
 
 
 @pytest.mark.parametrize("backend", ["uv", None])

@@ -129,6 +129,28 @@ def test_a_damaged_lock_is_refused_by_name(desk, shop):
         assert "shop/uv.lock" in refusal(desk)
 
 
+def test_a_project_that_lost_its_name_is_not_left_out_in_silence(desk, shop):
+    uv(shop, "export", "--no-emit-project", "-o", "pylock.toml")
+    edit(shop / "pyproject.toml", 'name = "shop"', "")
+    (shop / "uv.lock").rename(shop / "aside")
+    assert "the project has no name" in refusal(desk)
+    (shop / "aside").rename(shop / "uv.lock")
+    (shop / "pyproject.toml").write_text("")
+    assert "pyproject.toml names no project" in refusal(desk)
+
+
+def test_the_root_of_a_workspace_stands_for_all_its_members(desk, index):
+    write(desk.folder / "shop", {"pyproject.toml": '[tool.uv.workspace]\nmembers = ["*"]'})
+    make_project(desk.folder / "shop/web", "web")
+    declare(desk, PROJECT)
+    locked(desk)
+    assert pins().keys() == {"web"}
+    uv(desk.folder / "shop", "lock")
+    assert wheels(desk).keys() == {"web"}
+    make_project(desk.folder / "shop/worker", "worker")
+    assert "it lacks worker" in refusal(desk)
+
+
 def test_windows_line_ends_and_a_mark_change_nothing(desk, shop):
     for path in (shop / "uv.lock", shop / "pyproject.toml"):
         path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-8-sig"))

@@ -56,6 +56,8 @@ def read_project_lock(venv: Venv) -> Lock | None:
     if project.name and (project.is_package or project.name in pins):
         pins[project.name] = Pin(project.name, project.version, frozenset())
         origins[project.name], roots[project.name] = project.folder, frozenset(venv.extras)
+    elif project.is_package and project.folder not in origins.values():
+        raise InputError(f"{project.path}: the project has no name", "Set `name` under [project].")
     target = venv.target
     lock = replace(found, pins=pins, origins=origins, roots=roots, inputs=path.name)
     lock = replace(lock, python=target.python, platform=target.platform, torch=venv.torch)

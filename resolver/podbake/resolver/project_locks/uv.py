@@ -134,8 +134,12 @@ def read_uv_lock(path: Path, project: Project, venv: Venv) -> Lock | str:
     text = read_text(path)
     document = _parse(text)
     python, environments = document["requires-python"], document.get("supported-markers", [])
-    if project.name and project.name not in (each["name"] for each in document.get("package", ())):
-        return f"it lacks {project.name}"
+    names = {each["name"] for each in document.get("package", ())}
+    wanted = {project.name} if project.name else {each.name for each in project.members}
+    if lacking := sorted(map(str, wanted - names - {None})):
+        return f"it lacks {lacking[0]}"
+    if names and wanted == {None} and not project.groups:
+        return f"{project.path.name} names no project"
     refuse_other_platform(path, python, environments, venv)
     options = [f"--package={project.name}" if project.name else "--all-packages"]
     options += [f"--extra={extra}" for extra in venv.extras]
