@@ -26,7 +26,7 @@ from podbake.runtime.outcomes import ReadOptions
 from podbake.runtime.pages import Source
 from podbake.runtime.reader import Reader
 from podbake.runtime.results import Document, Page
-from podbake.runtime.settings import Settings, load_settings
+from podbake.runtime.settings import Settings, keys, load_settings
 
 _THUMBNAIL = 256
 _DARKER_THAN = 235
@@ -198,7 +198,8 @@ async def _work(
 ) -> Lost:
     language = {"lang": config.recipe.lang} if config.recipe.lang else {}
     # The run has a worker for each core, and a queue of its own for repairs.
-    settings = load_settings({"tesseract.instances": 1, "deepseek.repair": False, **language})
+    no_repairs = {key: False for key in keys.fields() if key.endswith(".repair")}
+    settings = load_settings({"tesseract.instances": 1, **no_repairs, **language})
     engines = Engines(settings)
     cleanup.push_async_callback(engines.close)
     handler: TaskHandler
