@@ -36,7 +36,7 @@ lint: dev ## Run ruff, mypy and import-linter
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: test-tools ## Measure builds against Dockerfiles; BENCH=runtime, batch or fleet measures those
+bench: test-tools ## Measure builds against Dockerfiles; BENCH=runtime, pages, batch or fleet measures those
 	@scripts/system-packages bench
 	$(WITH_TORCH) $(BIN)/python -m benchmarks.$(or $(BENCH),build)
 

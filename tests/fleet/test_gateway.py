@@ -55,7 +55,7 @@ def test_a_document_reads_as_on_one_pod_and_so_do_errors(tmp_path):
             assert "password" in locked.json()["detail"]
             unknown = await gateway.read(pdf_of("clean_text.pdf"), engine="tessaract")
             assert unknown.status_code == 400 and "tessaract" in unknown.json()["detail"]
-            missing = await gateway.read(pdf_of("clean_text.pdf"), engine="doctr")
+            missing = await gateway.read(pdf_of("clean_scan.pdf"), engine="doctr")
             assert missing.status_code == 503 and "doctr" in missing.json()["detail"]
             await other_routes(gateway)
 

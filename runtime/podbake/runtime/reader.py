@@ -15,7 +15,8 @@ from podbake.runtime.engines.base import Engine, PageOptions
 from podbake.runtime.errors import BadRequest, OcrError, PageFailed, TimedOut
 from podbake.runtime.outcomes import PageOutcome, ReadOptions, assemble, outcomes_of, selected_pages
 from podbake.runtime.pages import Rasteriser, Rendered, Source, as_file
-from podbake.runtime.pages.reading import PageReading, file_notes
+from podbake.runtime.pages.notes import file_notes
+from podbake.runtime.pages.reading import PageReading
 from podbake.runtime.results import NO_PRINT, NO_TEXT, DetectMode, Document, Note, Page
 from podbake.runtime.settings import Settings, kind_in
 

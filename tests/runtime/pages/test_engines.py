@@ -71,7 +71,7 @@ async def test_print_fails_and_a_photograph_does_not_when_an_engine_finds_nothin
     engines = hub()
     pictures = {
         "a paragraph": printed(),
-        "one word": printed(["Paid"]),
+        "one word": printed(["ink"], (400, 200), letters=60),
         "faint print": printed(ink=(225, 225, 225)),
         "white on black": ImageOps.invert(printed()),
         "a caption": printed(LINES[2:3], at=(20, 20), on=ImageOps.expand(photograph(), 80, 255)),

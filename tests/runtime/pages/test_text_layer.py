@@ -119,3 +119,10 @@ def test_a_whole_picture_of_white_paper_is_blank(read):
 )
 def test_garbage_is_told_from_text(text, garbage):
     assert is_garbage(text) == garbage
+
+
+def test_text_drawn_as_shapes_beside_own_text_is_read_too(read):
+    ink = printed(["Paid in full"], (220, 50), at=(5, 5)).convert("L")
+    dots = [(x, y) for y in range(50) for x in range(220) if ink.getpixel((x, y)) < 128]
+    shapes = " ".join(f"{40 + x * 0.6:.1f} {120 - y * 0.6:.1f} .6 .6 re" for x, y in dots)
+    assert read(pdf(f"{OWN} {shapes} f")).text == f"{TEXT}\nPaid in full"

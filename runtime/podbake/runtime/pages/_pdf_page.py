@@ -14,7 +14,7 @@ from podbake.runtime.pages._light import sampled
 from podbake.runtime.pages.images import has_colour
 
 _POINTS_PER_INCH = 72
-_MAX_SIDE = 32_000  # of the frame; a page that needs more is drawn again, and read in strips
+_MAX_SIDE = 32_000  # if that makes its letters too small, a page is drawn again larger
 _SMALL_PAGE = 1_500_000  # pixels; a scan that has more of its own is not shrunk below this
 _CHUNK = 1 << 20
 

@@ -24,7 +24,7 @@ from podbake.runtime.pages._light import Paper, level_at, sampled
 # Grey levels below the paper.
 _PLAIN_INK, _PALE_INK, _FAINT_INK = 90, 45, 14
 _FAINT_PAGE = 75
-_MOST_STRAYS = 1500
+_MOST_STRAYS = 800
 _MARGIN = 0.13  # of the shorter side; holes are punched within it
 
 
@@ -106,10 +106,11 @@ def content_of(seen: Survey) -> Content:
     words = [b for b in marks if b.height >= 2 and 2 * b.height <= b.width <= 30 * b.height]
     words = [blot for blot in words if blot.width >= 6] if len(words) >= 10 else []
     handwritten = any(min(b.width, b.height) >= 20 and b.width >= 50 for b in strokes)
-    if not (words or handwritten or chains(strokes) or len(strokes) >= 12):
-        return "marks" if strokes or seen.phrases else "nothing"
+    if not (seen.phrases or words or handwritten or chains(strokes) or len(strokes) >= 12):
+        return "marks" if strokes else "nothing"
     # Writing lies on plain paper, which the strokes of a photograph seldom do.
-    sample = (strokes + words)[:: len(strokes + words) // 50 + 1]
+    written = list(dict.fromkeys([*strokes, *words, *sorted(placed)]))
+    sample = written[:: len(written) // 50 + 1]
     plain = sum(_on_plain_paper(seen, blot) for blot in sample)
     return "print" if plain > len(sample) / 2 else "marks"
 

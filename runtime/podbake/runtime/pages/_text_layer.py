@@ -207,9 +207,12 @@ def _take_drawings(
     layout["phrases"] = [(_enlarged(around(each)), len(each)) for each in find_phrases(blots)]
     for grid in find_grids(ink, blots, letter):
         inside, outside = _parted(words, _enlarged(grid.box))
-        cells = []
+        cells, bands = [], {}
         for cell in grid.cells:
-            own, inside = _parted(inside, _enlarged(cell.box))
+            band = (grid.box[0], cell.box[1], grid.box[2], cell.box[3])
+            if band not in bands:  # so that each cell looks only at the words of its row
+                bands[band], _ = _parted(inside, _enlarged(band))
+            own, _ = _parted(bands[band], _enlarged(cell.box))
             place = around(word.box for word in own) if own else None
             said = " ".join(word.text for word in own)
             cells.append(
@@ -217,7 +220,7 @@ def _take_drawings(
             )
         if sum(bool(cell["text"]) for cell in cells) >= max(3, len(cells) / 10):
             layout["tables"].append(TablePlan(box=_enlarged(grid.box), cells=cells))
-            words = outside + inside
+            words = outside
     return words
 
 

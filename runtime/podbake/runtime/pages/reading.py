@@ -1,4 +1,4 @@
-"""Reading one prepared page: further passes where the first falls short, and a verdict on it."""
+"""Reading one prepared page: one pass of the engine, and more only where that falls short."""
 
 import unicodedata
 from collections.abc import Awaitable, Callable, Sequence
@@ -7,35 +7,16 @@ from dataclasses import dataclass, field
 from PIL import Image, ImageOps
 
 from podbake.runtime.pages import _pieces as pieces
+from podbake.runtime.pages import notes
 from podbake.runtime.pages._blots import Rect, around, overlap, widened
 from podbake.runtime.pages._layout import Layout, Print
 from podbake.runtime.pages.blank import measure_ink
+from podbake.runtime.pages.notes import MISSED_LETTERS, TRUSTED
 from podbake.runtime.pages.rasteriser import Rendered
-from podbake.runtime.results import (
-    DAMAGED_PICTURE,
-    LAYER_REJECTED,
-    LOW_CONFIDENCE,
-    NO_PRINT,
-    PRINT_MISSED,
-    UNSEEN_PRINT,
-    XFA_FORM,
-    Line,
-    Note,
-    Page,
-    Region,
-)
+from podbake.runtime.results import Line, Page, Region
 
-# Tesseract's mean is 0.3 to 0.6 on gibberish, and over 0.8 on a page that it reads well.
-_TRUSTED, _DOUBTED_LINE, _GIBBERISH = 0.75, 0.62, 0.55
-_SURE, _CLEARLY_BETTER = 0.9, 0.1
-_DOUBTED_LETTERS, _DOUBTED_SHARE = (
-    30,
-    0.1,
-)  # in lines of gibberish, on a page that is otherwise good
-_MISSED_LETTERS = 6
+_SURE, _GIBBERISH, _CLEARLY_BETTER = 0.9, 0.55, 0.1  # confidences
 _MOST_LABELS = 6  # each costs a call of the engine
-_MOST_BOXES = 50
-_ONLY_MARKS = "marks or a picture, but no print"
 
 
 @dataclass
@@ -80,21 +61,19 @@ class PageReading:
         """A page with a `no_print` note has nothing to read; any other empty one was not read."""
         layout = rendered.layout
         if layout["content"] == "nothing" and not self.lines_only:  # a model would make text up
-            return _without_print(index, layout, _ONLY_MARKS)
+            return _without_print(index, layout)
         best = await self._attempt(rendered)
         if layout["content"] == "marks" and self.lines_only and not best.page.text.strip():
             await self._read_labels(best, fewest=1)  # such as a page's number, alone
-        doubtful = best.confidence < _TRUSTED
+        doubtful = best.confidence < TRUSTED
         if layout["content"] != "print" and (doubtful or not _has_a_word(best.page.text)):
-            return _without_print(index, layout, _ONLY_MARKS)
+            return _without_print(index, layout)
         if doubtful and layout["faint"] and await self._reads_mirrored(best):
-            return _without_print(
-                index, layout, "only the print of its other side, showing through"
-            )
+            return _without_print(index, layout, showing_through=True)
         for turn in self._turns_to_try(best):
             other = await self._attempt(await self.turned(turn))
             best = other if _is_better(other, best) else best
-            if best.confidence >= _TRUSTED:
+            if best.confidence >= TRUSTED:
                 break
         layout = best.rendered.layout
         # Text without lines has no boxes to tell by.
@@ -104,14 +83,14 @@ class PageReading:
             await self._recover(best, pieces.uncovered(layout["pale"], best.page))
             best.missed += await self._read_labels(best, fewest=4)
         elif not self.lines_only and best.page.text.strip():
-            best.page.notes += _unseen(layout)
+            best.page.notes += notes.unseen_print(layout)
         return _finished(best)
 
     def _turns_to_try(self, first: _Attempt) -> tuple[int, ...]:
         layout = first.rendered.layout
         if not self.lines_only:
             return (180,) if layout["hanging"] and _is_latin_or_greek(first.page.text) else ()
-        if first.confidence >= _TRUSTED:
+        if first.confidence >= TRUSTED:
             return ()
         # Many letters have settled which way the lines run.
         settled = sum(letters for _, letters in layout["phrases"]) >= 30
@@ -143,7 +122,7 @@ class PageReading:
             pieces.insert_table(page, table, cells)
             # One lost figure matters in a table, however short.
             attempt.missed += [
-                (box, _MISSED_LETTERS)
+                (box, MISSED_LETTERS)
                 for box, lines in zip(boxes, read, strict=True)
                 if not lines and box[3] - box[1] > 0.7 * rendered.layout["letter"]
             ]
@@ -176,9 +155,8 @@ class PageReading:
         labels = pieces.unread_labels(attempt.rendered.layout["strays"], boxes)
         unread = []
         for number, letters in enumerate(each for each in labels if len(each) >= fewest):
-            ways = (
-                pieces.levelled(attempt.rendered.bitmap, letters) if number < _MOST_LABELS else []
-            )
+            bitmap = attempt.rendered.bitmap
+            ways = pieces.levelled(bitmap, letters) if number < _MOST_LABELS else []
             readings = [(await self.see(way, True)).lines for way in ways]
             lines = max(readings, key=lambda each: pieces.confidence(each) or 0, default=[])
             if _are_trusted(lines):
@@ -200,7 +178,7 @@ def _may_be_backwards(line: Line) -> bool:
 
 def _are_trusted(lines: Sequence[Line]) -> bool:
     rated = pieces.confidence(lines)
-    return bool(lines) and (rated is None or rated >= _TRUSTED)
+    return bool(lines) and (rated is None or rated >= TRUSTED)
 
 
 def _is_better(other: _Attempt, best: _Attempt) -> bool:
@@ -225,73 +203,14 @@ def _is_latin_or_greek(text: str) -> bool:
     return sum(name.startswith(("LATIN", "GREEK")) for name in names) >= len(names) / 2
 
 
-def _without_print(index: int, layout: Layout, has: str) -> Page:
-    note = Note(code=NO_PRINT, message=f"The page has no text: it has {has}.")
-    return Page(index=index, width=layout["frame"][0], height=layout["frame"][1], notes=[note])
-
-
-def file_notes(layout: Layout) -> list[Note]:
-    """What the PDF itself tells of a page, whatever is read from it."""
-    notes = []
-    if why := layout.get("rejected"):
-        message = f"The page was read by OCR, and not from the PDF's own text, as {why}."
-        notes.append(Note(code=LAYER_REJECTED, message=message))
-    if layout.get("xfa"):
-        message = (
-            "This is a dynamic XFA form, and its content was not read: the page is only a "
-            "placeholder. Print it to a PDF from Adobe Reader, and send that."
-        )
-        notes.append(Note(code=XFA_FORM, message=message, warning=True))
-    if layout.get("damaged"):
-        message = "A picture on the page is damaged, so the text may be incomplete."
-        notes.append(Note(code=DAMAGED_PICTURE, message=message, warning=True))
-    return notes
-
-
-def _unseen(layout: Layout) -> list[Note]:
-    """A model writes as readily about a photograph, or from the other side's print."""
-    if layout["content"] != "print":
-        message = "No print was seen on the page, so the model may have made its text up."
-    elif layout["faint"]:
-        message = "The page's print is very faint, and may be that of its other side."
-    else:
-        return []
-    return [Note(code=UNSEEN_PRINT, message=message, warning=True)]
+def _without_print(index: int, layout: Layout, *, showing_through: bool = False) -> Page:
+    (width, height), note = layout["frame"], notes.no_print(showing_through=showing_through)
+    return Page(index=index, width=width, height=height, notes=[note])
 
 
 def _finished(attempt: _Attempt) -> Page:
     page, layout = attempt.page, attempt.rendered.layout
     if page.text.strip():
-        page.notes += [*_doubts(page.lines), *_gaps(attempt.missed, layout)]
+        page.notes += notes.low_confidence(page.lines) + notes.print_missed(attempt.missed, layout)
     pieces.Frame(layout).show(page)
     return page
-
-
-def _doubts(lines: list[Line]) -> list[Note]:
-    mean = pieces.confidence(lines)
-    if mean is None:
-        return []
-    bad = [line for line in lines if line.conf is not None and line.conf < _DOUBTED_LINE]
-    if mean < _TRUSTED:
-        what = f"The text is probably wrong: the engine's confidence is {mean:.2f}"
-    elif _letters(bad) >= min(_DOUBTED_LETTERS, max(4, _DOUBTED_SHARE * _letters(lines))):
-        what = f"Part of the text is probably wrong, from {bad[0].text[:30]!r}"
-    else:
-        return []
-    message = f"{what}. It may be in another language or script (set lang), or hard to make out."
-    return [Note(code=LOW_CONFIDENCE, message=message, warning=True, value=round(mean, 4))]
-
-
-def _letters(lines: list[Line]) -> int:
-    return sum(sum(map(str.isalnum, line.text)) for line in lines)
-
-
-def _gaps(missed: list[Print], layout: Layout) -> list[Note]:
-    if sum(letters for _, letters in missed) < _MISSED_LETTERS:
-        return []
-    frame = pieces.Frame(layout)
-    places = "1 place" if len(missed) == 1 else f"{len(missed)} places"
-    message = f"What looks like print was left unread in {places}, so the text may be incomplete."
-    note = Note(code=PRINT_MISSED, message=message, warning=True)
-    note.value = [[*frame.box(box)] for box, _ in missed[:_MOST_BOXES]]
-    return [note]
