@@ -43,6 +43,7 @@ class Layout(TypedDict, total=False):
     letter: float  # their height
     phrases: list[Print]
     pale: list[Print]  # these may be the other side's
+    extent: Rect  # of all ink; blank margins cost an engine more than the survey did
     strays: list[Rect]  # letters that are in no phrase
     tables: list[TablePlan]
     pictures: list[Rect]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from PIL import Image, ImageChops
 
-from podbake.runtime.pages._blots import around, find_blots, overlap, within
+from podbake.runtime.pages._blots import around, find_blots, overlap, widened, within
 from podbake.runtime.pages._grids import Grid, find_grids, frames
 from podbake.runtime.pages._layout import CellPlan, Layout, Style, TablePlan, printed
 from podbake.runtime.pages._light import in_grey, level_at, sampled, stretched, with_dark_panels
@@ -66,6 +66,8 @@ def prepare(
     if style == "layout":
         return _turned(bitmap, angle), layout
     layout["pale"], layout["strays"] = printed(pale_phrases(seen)), stray_letters(seen)
+    if seen.phrases and not seen.faint and (inked := seen.pale.getbbox()):
+        layout["extent"] = within(widened(inked, round(4 * seen.letter)), seen.ink.size)
     grey, layout["tables"] = _without_rules(seen)
     if seen.faint:
         grey = stretched(seen.even if grey is seen.grey else grey, seen.darkest, seen.white)

@@ -43,6 +43,11 @@ class Survey:
     def letter(self) -> float:
         return letter_height(self.phrases)
 
+    @cached_property
+    def pale(self) -> Image.Image:
+        """A mask of all ink, down to the palest."""
+        return darker_than(self.even, self.white - _PALE_INK)
+
     @property
     def faint(self) -> bool:
         return 0 < self.white - self.darkest < _FAINT_PAGE
@@ -74,7 +79,7 @@ def survey(grey: Image.Image) -> Survey:
 
 def pale_phrases(seen: Survey) -> list[Phrase]:
     """Print so much paler than the rest of the page that an engine may take it for paper."""
-    pale = darker_than(seen.even, seen.white - _PALE_INK)
+    pale = seen.pale.copy()
     for phrase in seen.phrases:
         pale.paste(0, widened(around(phrase), round(seen.letter / 2)))
     return [phrase for phrase in find_phrases(find_blots(pale)) if len(phrase) > 4]

@@ -112,7 +112,11 @@ class PageReading:
 
     async def _attempt(self, rendered: Rendered) -> _Attempt:
         tables = rendered.layout.get("tables", []) if self.lines_only else []
-        page = await self._whole(pieces.blanked(rendered.bitmap, [each["box"] for each in tables]))
+        bitmap = pieces.blanked(rendered.bitmap, [each["box"] for each in tables])
+        extent = rendered.layout.get("extent")
+        page = await self._whole(bitmap.crop(extent) if extent else bitmap)
+        if extent:
+            pieces.move(page, lambda box: pieces.shifted(box, extent[0], extent[1]))
         attempt = _Attempt(page, rendered)
         for table in tables:
             boxes = [cell["box"] for cell in table["cells"] if cell["box"]]
