@@ -28,6 +28,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--profile", help="compare on all venvs of this profile instead")
     parser.add_argument("--no-plain", action="store_true", help="leave out the plain Dockerfile")
     parser.add_argument("--no-debian", action="store_true", help="leave the base as it is")
+    parser.add_argument("--together", action="store_true", help="run the builders at one time")
     parser.add_argument("--wheels", type=int, default=100, help="the smaller profile of `scale`")
     parser.add_argument("--out", type=Path, default=Path("build/bench"), help="for the results")
     arguments = parser.parse_args()
@@ -44,7 +45,7 @@ def _run(part: str, folder: Path, arguments: argparse.Namespace) -> report.Resul
         baked = [name for name, venv in profile.venvs.items() if venv.bake]
         styles = ["tuned"] if arguments.no_plain else ["tuned", "plain"]
         names = baked if arguments.profile else _DEFAULT_VENVS
-        return compare(folder, profile, names, styles, debian=not arguments.no_debian)
+        return compare(folder, profile, names, styles, not arguments.no_debian, arguments.together)
     if part == "scale":
         return extras.scale(folder, arguments.wheels)
     others = {"bases": bases.bases, "updates": bases.updates, "torch": extras.torch}

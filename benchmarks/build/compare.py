@@ -1,11 +1,13 @@
 """The main comparison: one profile through each builder, clean and after changes."""
 
 import json
-import shutil
 import statistics
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +19,10 @@ from benchmarks.build.contenders import Contender, Docker, Dockerfile, Podbake, 
 from benchmarks.build.dockerfiles import Venvs
 from benchmarks.build.estimates import pulled_after_base_update
 from benchmarks.build.measure import Cost, say
-from benchmarks.build.workspace import Workspace, debian_pins, write_pins
+from benchmarks.build.workspace import Workspace, write_pins
 from podbake.core.progress import SILENT
 from podbake.images.base import base_image
 from podbake.images.contents import read_manifest
-from podbake.images.downloads import downloaded
 from podbake.images.image import CONFIG_TYPE, MANIFEST_TYPE, Image, Layer, digest_of
 from podbake.images.registry import pull, push
 from podbake.resolver.loader import load_profile
@@ -63,6 +64,7 @@ def _base_alone(layers: Sequence[Layer]) -> Image:
 class _Track:
     """One builder's course through the same changes."""
 
+    name: str
     contender: Contender
     workspace: Workspace
     registry: Registry
@@ -81,7 +83,7 @@ class _Track:
             served = self.registry.bytes_served()
             result["pull_wall"] = self.pod.run("pull", _reference(self.registry)).wall
             result["pulled"] = self.registry.bytes_served() - served
-        say(f"  {title}: {cost.cpu:.2f} CPU s, {cost.wall:.2f} s, {result['pushed']} bytes pushed")
+        say(f"{self.name}, {title}: {cost.cpu:.2f} CPU s, {result['pushed']} bytes pushed")
         return result
 
     def bump(self, package: str) -> Result:
@@ -92,7 +94,7 @@ class _Track:
     def unchanged(self) -> Result:
         runs = [self.contender.build_and_push(self.venvs) for _ in range(_UNCHANGED_RUNS)]
         median: Cost = sorted(runs, key=lambda cost: cost.cpu)[len(runs) // 2]
-        say(f"  nothing changed: {median.cpu:.2f} CPU s, {median.wall:.2f} s")
+        say(f"{self.name}, nothing changed: {median.cpu:.2f} CPU s")
         return asdict(median)
 
     def add_debian_package(self) -> Result:
@@ -145,72 +147,99 @@ def _engine_with_base(registry: Registry, workspace: Workspace) -> Iterator[Dock
         yield docker
 
 
-def _apart(folder: Path, profile: Profile, names: Sequence[str], package: str) -> Result:
-    """The bake without checks, and then the checks that run no code, in a cache of their own."""
-    workspace = Workspace(folder)
-    venvs = workspace.warm(copy := workspace.copy_profile(profile, names))
-    result = {}
-    for title, pins in (("clean", venvs), ("bump", _bumped(venvs, package, workspace))):
+@dataclass(frozen=True)
+class _Start:
+    """What each builder begins with, in a workspace of its own."""
+
+    workspace: Workspace
+    copy: Path
+    venvs: Venvs
+    bumps: list[str]
+    base: Image
+
+    @classmethod
+    def of(cls, folder: Path, profile: Profile, names: Sequence[str]) -> "_Start":
+        workspace = Workspace(folder)
+        venvs = workspace.warm(copy := workspace.copy_profile(profile, names))
+        layers = base_image(load_profile(copy), workspace.cache, SILENT, refresh=False).layers
+        return cls(workspace, copy, venvs, choose_bumps(venvs, profile), _base_alone(layers))
+
+    @property
+    def middle_bump(self) -> str:
+        return self.bumps[len(self.bumps) // 2]
+
+
+def _apart(start: _Start) -> Result:
+    """The bake without checks, and then the checks that run no code."""
+    workspace, copy, result = start.workspace, start.copy, {}
+    bumped = _bumped(start.venvs, start.middle_bump, workspace)
+    for title, pins in (("clean", start.venvs), ("bump", bumped)):
         write_pins(copy, pins)
         bake = workspace.podbake("build", copy, "--no-check").cpu
         result[title] = {"bake": bake, "static": workspace.podbake("check", copy, "--static").cpu}
-        say(f"  {title}, apart: {result[title]}")
-    shutil.rmtree(folder)
+        say(f"podbake, {title}, apart: {result[title]}")
     return result
 
 
-def _change_base(track: _Track, copy: Path) -> Result:
-    workspace, before = track.workspace, debian_pins(copy)
-    workspace.borrow_debs(copy)
-    added = track.add_debian_package()
-    (debs := workspace.folder / "debs").mkdir()
-    for pin in debian_pins(copy) - before:
-        shutil.copy(downloaded(pin.sha256, workspace.cache), debs / f"{pin.name}.deb")
+def _update_base(track: _Track, copy: Path) -> Result:
     expected = pulled_after_base_update(track.image(), read_manifest(track.image()))
-    update_base(copy, workspace)
-    updated = track.ship("the base updated", checks=False)
-    return {"debian_package": added, "base_update": {**updated, "expected": expected}}
+    update_base(copy, track.workspace)
+    return {**track.ship("the base updated", checks=False), "expected": expected}
+
+
+def _ours(start: _Start, debian: bool) -> Result:
+    workspace, copy = start.workspace, start.copy
+    with _registry_with(start.base, workspace, "podbake") as registry:
+        builder = Podbake(workspace, copy, _reference(registry))
+        track = _Track("podbake", builder, workspace, registry, start.venvs)
+        with _engine_with_base(registry, workspace) as track.pod:
+            result = track.run(start.bumps, start.base, load_profile(copy).runtime)
+            if debian:
+                workspace.borrow_debs(copy)
+                result["debian_package"] = track.add_debian_package()
+                result["base_update"] = _update_base(track, copy)
+    venvs = {name: len(wheels) for name, wheels in start.venvs.items()}
+    return {"venvs": venvs, "base": start.base.size, "podbake": result}
+
+
+def _theirs(start: _Start, style: str, debian: bool) -> Result:
+    workspace, copy = start.workspace, start.copy
+    with (
+        wheel_server(workspace.wheelhouse) as index,
+        _registry_with(start.base, workspace, style) as registry,
+        _engine_with_base(registry, workspace) as docker,
+    ):
+        builder = Dockerfile(style, workspace, copy, _reference(registry), docker, index)
+        track = _Track(style, builder, workspace, registry, start.venvs)
+        # The plain one's first bump would be a second clean build; the middle is the median.
+        bumps = start.bumps if style == "tuned" else [start.middle_bump]
+        result = track.run(bumps, start.base, load_profile(copy).runtime)
+        result["text"] = builder.recipe.dockerfile
+        if debian and style == "tuned":
+            result["debian_package"] = track.add_debian_package()
+        return {"docker": docker.version(), style: result}
+
+
+def _from_the_start(
+    folder: Path, profile: Path, names: Sequence[str], job: Callable[[_Start], Result]
+) -> Result:
+    with tempfile.TemporaryDirectory(dir=folder) as place:
+        return job(_Start.of(Path(place), load_profile(profile), names))
 
 
 def compare(
-    folder: Path, profile: Profile, names: Sequence[str], styles: Sequence[str], debian: bool
+    folder: Path,
+    profile: Profile,
+    names: Sequence[str],
+    styles: Sequence[str],
+    debian: bool = True,
+    together: bool = False,
 ) -> Result:
-    workspace = Workspace(folder)
-    copy = workspace.copy_profile(profile, names)
-    venvs = workspace.warm(copy)
-    bumps = choose_bumps(venvs, profile)
-    middle = bumps[len(bumps) // 2]
-    base = _base_alone(
-        base_image(load_profile(copy), workspace.cache, SILENT, refresh=False).layers
-    )
-    result: Result = {
-        "profile": profile.name,
-        "venvs": {name: len(wheels) for name, wheels in venvs.items()},
-        "base": base.size,
-    }
-
-    say("podbake")
-    with _registry_with(base, workspace, "podbake") as registry:
-        track = _Track(Podbake(workspace, copy, _reference(registry)), workspace, registry, venvs)
-        with _engine_with_base(registry, workspace) as track.pod:
-            result["docker"] = track.pod.version()
-            result["podbake"] = track.run(bumps, base, profile.runtime)
-            result["podbake"] |= _change_base(track, copy) if debian else {}
-    result["podbake"]["apart"] = _apart(folder / "apart", profile, names, middle)
-
-    for style in styles:
-        say(f"The {style} Dockerfile")
-        with (
-            wheel_server(workspace.wheelhouse) as index,
-            _registry_with(base, workspace, style) as registry,
-            _engine_with_base(registry, workspace) as docker,
-        ):
-            builder = Dockerfile(style, workspace, copy, _reference(registry), docker, index)
-            track = _Track(builder, workspace, registry, venvs)
-            # The plain one's first bump would be a second clean build; the middle is the median.
-            chosen = bumps if style == "tuned" else [middle]
-            result[style] = track.run(chosen, base, profile.runtime)
-            result[style]["text"] = builder.recipe.dockerfile
-            if debian and style == "tuned":
-                result[style]["debian_package"] = track.add_debian_package()
-    return result
+    """`together`, the builders run at the same time, and so under the same load."""
+    jobs: list[Callable[[_Start], Result]] = [_apart, partial(_ours, debian=debian)]
+    jobs += [partial(_theirs, style=style, debian=debian) for style in styles]
+    with ProcessPoolExecutor(len(jobs) if together else 1) as pool:
+        apart, *parts = pool.map(partial(_from_the_start, folder, profile.path, names), jobs)
+    result = {key: value for part in parts for key, value in part.items()}
+    result["podbake"]["apart"] = apart
+    return {"profile": profile.name, **result}

@@ -20,10 +20,15 @@ from benchmarks.build import dockerfiles, estimates
 from benchmarks.build.dockerfiles import Venvs
 from benchmarks.build.estimates import Moved
 from benchmarks.build.measure import Cost, measure
-from benchmarks.build.workspace import Workspace, write_pins
+from benchmarks.build.workspace import Workspace, debian_pins, write_pins
+from podbake.core.progress import SILENT
+from podbake.images.base.locking import archives_of
+from podbake.images.base.prepare import settle_base_locks
 from podbake.images.contents import read_manifest
+from podbake.images.downloads import downloaded
 from podbake.images.explain.sbom import sbom
 from podbake.images.image import Image
+from podbake.resolver.base_lock import BaseLock
 from podbake.resolver.loader import load_profile
 from tests.support.docker import Engine
 
@@ -125,8 +130,17 @@ class Dockerfile:
         docker.output("import", "-", "uv", stdin=archive.getvalue())
 
     def add_debian_package(self, name: str) -> None:
-        """The files that podbake locked for it."""
-        shutil.copytree(self._workspace.folder / "debs", self._context / name)
+        """The very files that podbake would lock for it."""
+        workspace, folder = self._workspace, self._profile.path.parent
+        before = debian_pins(folder)
+        workspace.add_debian_package(folder, name)
+        settle_base_locks(profile := load_profile(folder), workspace.cache, SILENT)
+        pins = debian_pins(folder) - before
+        with archives_of(profile, BaseLock(), workspace.cache, SILENT) as archives:
+            archives.fetch(pins)
+        (debs := self._context / name).mkdir()
+        for pin in pins:
+            shutil.copy(downloaded(pin.sha256, workspace.cache), debs / f"{pin.name}.deb")
         self._first_steps.append(dockerfiles.debian_packages(name))
 
     def build_and_push(self, venvs: Venvs, *, checks: bool = True) -> Cost:
