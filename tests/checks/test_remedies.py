@@ -20,10 +20,11 @@ def test_the_printed_waivers_settle_just_their_findings(bench, command, head):
     files["plugin.so"] = elf("libmpi[1].so", "libx.so")
     venvs = {"app": [Wheel("odd", files)]}
     bench.built(bench.profile(venvs, head=head), handmade(venvs))
-    status, output = command("check", "--static")
+    check = ("check", "--only", "libraries,no-weights")
+    status, output = command(*check)
     assert status == 1
     profile = bench.profile(venvs, head=head, tail=printed(output, "[[waiver]]"))
-    assert command("check", "--static")[0] == 0
+    assert command(*check)[0] == 0
     other = handmade({"app": [Wheel("odd", {"${HOME}ly": GGUF, "plugin.so": elf("liby.so")})]})
     for check in ("no-weights", "libraries"):
         assert bench.result(check, profile, other).status == "failed"

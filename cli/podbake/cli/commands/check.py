@@ -41,9 +41,9 @@ def check(
         list[str] | None,
         typer.Option(metavar="NAME", help="Venvs of this name must match, whatever their locks."),
     ] = None,
-    platform: PlatformOption = None,
     as_json: AsJson = False,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    platform: PlatformOption = None,
 ) -> None:
     """Check built images against their profiles. Exits with 1 unless every check passed."""
     checked = pipeline.check(
