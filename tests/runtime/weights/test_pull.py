@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import random
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -108,6 +109,17 @@ def test_weights_that_the_user_put_there_are_left_alone(hub, settings, folder):
     with pytest.raises(InputError, match="no pull put there"):
         pull_weights("granite", settings)
     assert files_in(folder) == {"tuned.safetensors": b"mine"}
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "adapter.safetensors"])
+def test_what_the_user_changed_after_a_pull_is_left_alone(hub, settings, folder, name):
+    pull_weights("granite", settings)
+    (folder / name).write_bytes(tuned := WEIGHTS[::-1])
+    os.utime(folder / name, (0, (folder / "config.json").stat().st_mtime + 3600))
+    hub.publish(MODEL, {"config.json": b"newer"})
+    with pytest.raises(InputError, match="has changed since it was pulled"):
+        pull_weights("granite", settings, "main")
+    assert files_in(folder) == FILES | {name: tuned}
 
 
 def test_a_listing_cannot_name_a_file_outside_the_folder(hub, settings):

@@ -19,7 +19,7 @@ from podbake.runtime.settings.engines import WeightsSource
 from podbake.runtime.venvs import find_venv
 from podbake.runtime.weights.remote import Remote, RemoteFile
 
-_RECORD = ".pulled.json"  # for each place that a pull filled, its origin and revision
+_RECORD = ".pulled.json"  # for each place that a pull filled, its origin, revision and files
 _STAGING = ".pulling"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _PINNED = {model: commit for kind in KINDS for model, commit in kind.revisions}
@@ -55,8 +55,14 @@ def pull_weights(
         ]
         for source, each in zip(sources, pulled, strict=True):
             if each.downloaded:
-                record[source.into] = {"origin": each.origin, "revision": each.revision}
-                _put_in_place(_staging(models, source), each, models / _RECORD, record)
+                staging = _staging(models, source)
+                files = _fingerprint(staging / each.revision)
+                record[source.into] = {
+                    "origin": each.origin,
+                    "revision": each.revision,
+                    "files": files,
+                }
+                _put_in_place(staging, each, models / _RECORD, record)
         return pulled
 
 
@@ -87,7 +93,7 @@ def _read_record(path: Path) -> dict[str, dict[str, str]]:
     try:
         places = json.loads(read_text(path)) if path.exists() else {}
         return {
-            place: {key: str(entry[key]) for key in ("origin", "revision")}
+            place: {key: str(entry[key]) for key in ("origin", "revision", "files")}
             for place, entry in places.items()
         }
     except (ValueError, KeyError, TypeError, AttributeError):
@@ -106,6 +112,13 @@ def _refuse_foreign(path: Path, source: WeightsSource, record: Mapping[str, obje
             f"{path} holds weights that no pull put there",
             "A pod reads with them as they are. To pull others, move them away first.",
         )
+
+
+def _fingerprint(path: Path) -> str:
+    """Changes when a file is added, removed or written. Tuned weights keep their name and size."""
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    stats = ((str(file.relative_to(path)), file.lstat()) for file in files)
+    return key_of([(name, status.st_size, int(status.st_mtime)) for name, status in stats])
 
 
 def _staging(models: Path, source: WeightsSource) -> Path:
@@ -128,6 +141,10 @@ def _stage(
         wanted = remote.commit_of(origin, wanted)
     if wanted == held and _is_filled(path):
         return Pulled(origin, wanted, path, downloaded=False)
+    if _is_filled(path) and _fingerprint(path) != before["files"]:
+        raise InputError(
+            f"{path} has changed since it was pulled", "To pull others in its place, move it away."
+        )
     staged = _staging(models, source) / wanted
     for outdated in set(staged.parent.glob("*")) - {staged}:
         shutil.rmtree(outdated) if outdated.is_dir() else outdated.unlink()
