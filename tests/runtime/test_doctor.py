@@ -89,6 +89,17 @@ def test_weights_are_found_in_a_folder_or_the_hubs_cache(faults, vllm, tmp_path,
     assert faults(vllm=vllm) == faults(vllm=vllm | {"model": str(snapshot)}) == []
 
 
+@pytest.mark.parametrize(
+    ("values", "advice"),
+    [
+        ({"vllm": {"model": "org/text"}}, "run `podbake weights pull vllm`, or put"),
+        ({"default_engine": "granite"}, "run `podbake weights pull granite`, or put"),
+    ],
+)
+def test_the_advised_pull_names_its_engine(faults, tmp_path, values, advice):
+    assert any(advice in finding.fix for finding in diagnose(Settings(data=tmp_path, **values)))
+
+
 def test_what_the_settings_ask_for_is_a_fault_when_missing(faults, tmp_path):
     venv = venv_of(tmp_path / "doctr", "python_doctr-1.1.0")
     assert "lacks det.pt" in faults(doctr={"venv": venv, "models": tmp_path})[0]

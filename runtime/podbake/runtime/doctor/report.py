@@ -219,11 +219,13 @@ def _run(command: list[str], text: str = "") -> str:
 
 
 def examine_weights(settings: Settings, served: Sequence[ModelSpec]) -> Iterator[Finding]:
+    pulled_as = {e.model: e.kind.name for e in settings.served()} | {settings.vllm.model: "vllm"}
     for spec in served:
-        yield _hub_model(spec.model, settings.data)
+        yield _hub_model(spec.model, settings.data, pulled_as.get(spec.model))
     for kind in KINDS:
         section = settings.section(kind.name)
-        yield from (_hub_model(model, settings.data) for model in _own_models(kind, settings))
+        for model in _own_models(kind, settings):
+            yield _hub_model(model, settings.data, kind.name)
         mountable = kind.weights and section.enabled and find_venv(kind.name, settings)
         if mountable and isinstance(section, VenvEngineSettings):
             yield _mounted(kind, section.models, settings.data)
@@ -241,7 +243,8 @@ def _hub_cache() -> Path:
     return Path(os.environ.get("HF_HUB_CACHE") or home / "hub")
 
 
-def _hub_model(model: str, data: Path) -> Finding:
+def _hub_model(model: str, data: Path, engine: str | None) -> Finding:
+    """`engine` is the name by which its weights are pulled, if any is."""
     folder = weights_folder(model, data)
     fix = f"Put the model's files in {folder}."
     if is_folder(model) or folder.is_dir():
@@ -253,7 +256,8 @@ def _hub_model(model: str, data: Path) -> Finding:
         return Finding("weights", "ok", f"{model}: in {snapshots.parent}")
     if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
         return Finding("weights", "fault", f"{model}: not here, and HF_HUB_OFFLINE is set", fix)
-    fix = f"To avoid that, run `podbake weights pull`, or put its files in {folder}."
+    pull = f"run `podbake weights pull {engine}`, or " if engine else ""
+    fix = f"To avoid that, {pull}put its files in {folder}."
     return Finding("weights", "note", f"{model}: will be downloaded at first use", fix)
 
 
