@@ -58,6 +58,14 @@ def test_chosen_pages_as_markdown_with_their_warnings(capsys, tmp_path, monkeypa
     ]
 
 
+def test_lost_characters_are_warned_of(capsys, tmp_path, monkeypatch):
+    with ModelServer(DEEPSEEK, reply=lambda body: "La citt\ufffd") as model:
+        monkeypatch.setenv("PODBAKE_DATA", str(tmp_path))
+        monkeypatch.setenv("PODBAKE_DEEPSEEK_SERVER_URL", model.url)
+        assert run(["ocr", str(ATTO), "--engine", "deepseek", "--dpi", "72"]) == 0
+    assert "warning: Page 1: U+FFFD stands for 1 character" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("options", "said"),
     [

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, cast, get_args
 
 from pydantic import BaseModel, Field
 
+from podbake.core.text import counted
 from podbake.runtime.errors import BadRequest
 from podbake.runtime.results import (
     DetectMode,
@@ -129,6 +130,11 @@ class PageOutcome(BaseModel):
             self.page.warn("other", message)
         self.warnings = self.page.warnings
         return self
+
+
+def lost_letters(count: int) -> str:
+    """For a person, what a reply says in `unreadable`."""
+    return f"U+FFFD stands for {counted(count, 'character')} that could not be read."
 
 
 def _counted(page: Page) -> Page:

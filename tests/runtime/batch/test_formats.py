@@ -118,6 +118,12 @@ def test_a_files_own_text_and_a_whole_table_may_repeat_themselves(facts, cut):
     assert (to_reading(PageOutcome(page=page), "test").cutoff is not None) == cut
 
 
+def test_lost_characters_are_a_warning():
+    page = Page(index=0, text="citt\ufffd e universit\ufffd", width=1, height=1)
+    verdict = Verdict(to_reading(PageOutcome(page=page), "test"), None)
+    assert verdict.warnings == ["U+FFFD stands for 2 characters that could not be read."]
+
+
 def test_a_log_gets_plain_dated_lines_and_few_of_them(capsys):
     with watching() as watcher:
         for done, per_second in ((0, None), (40, 2), (42, 2)):

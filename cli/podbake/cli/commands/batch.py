@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -17,6 +18,7 @@ from podbake.runtime.batch.status import read_status
 from podbake.runtime.batch.supervisor import RetryLimits
 from podbake.runtime.outcomes import checked_options
 from podbake.runtime.settings import load_settings
+from podbake.runtime.settings.loading import advising, local_caveat
 
 _run, _status = new_app(), new_app()
 _Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
@@ -113,12 +115,16 @@ def batch(
         patience=RetryLimits(attempts, respawns, stale_after),
         text_layer=asked.text_layer,
     )
-    with watching() as watcher:
+    elsewhere = bool(ray or pods)  # where other saved values hold
+    with nullcontext() if elsewhere else advising(settings.data), watching() as watcher:
         outcome = run_batch(options, settings, watcher)
     if as_json:
         print_json(asdict(outcome))
     else:
         print_outcome(outcome, output)
+        reasons = " ".join(failure.why for failure in outcome.failures)
+        if not elsewhere and (caveat := local_caveat(reasons, settings.data)):
+            print(caveat.strip())
     sys.exit(1 if outcome.documents["failed"] else 0)
 
 

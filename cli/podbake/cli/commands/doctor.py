@@ -1,6 +1,6 @@
 """podbake doctor"""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import typer
 
@@ -14,8 +14,13 @@ def doctor(as_json: AsJson = False) -> None:
     """Report on GPUs, drivers, venvs, the compiler and weights, with a fix for each fault."""
     from podbake.runtime.doctor import diagnose
     from podbake.runtime.settings import load_settings
+    from podbake.runtime.settings.loading import local_caveat
 
-    findings = diagnose(load_settings())
+    settings = load_settings()
+    findings = [
+        replace(finding, fix=finding.fix + local_caveat(finding.fix, settings.data))
+        for finding in diagnose(settings)
+    ]
     faults = sum(finding.level == "fault" for finding in findings)
     if as_json:
         print_json({"ok": not faults, "findings": [asdict(finding) for finding in findings]})

@@ -2,7 +2,7 @@ import asyncio
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -15,9 +15,10 @@ from podbake.runtime.documents import read_source
 from podbake.runtime.errors import BadRequest
 from podbake.runtime.extraction import failure_of, schema_option
 from podbake.runtime.markdown import document_markdown
-from podbake.runtime.outcomes import checked_options
+from podbake.runtime.outcomes import checked_options, lost_letters
 from podbake.runtime.results import NO_PRINT, Document
 from podbake.runtime.settings import load_settings
+from podbake.runtime.settings.loading import advising
 
 app = new_app()
 
@@ -60,7 +61,7 @@ def ocr(
     schema = None if schema is None else schema_option(schema)
     source = _source(file)
     try:
-        with _progress() as on_progress:
+        with nullcontext() if pod else advising(settings.data), _progress() as on_progress:
             reading = read_source(source, options, settings, schema, on_progress, pod)
             document = asyncio.run(_until_terminated(reading))
     except BadRequest as error:
@@ -121,6 +122,10 @@ def _report(file: Path, document: Document) -> None:
     for warning in document.warnings:
         print(f"warning: {printable(warning)}", file=sys.stderr)
     for page in document.pages:
+        if page.unreadable:
+            print(
+                f"warning: Page {page.index + 1}: {lost_letters(page.unreadable)}", file=sys.stderr
+            )
         for note in (note for note in page.notes if note.code == NO_PRINT):
             print(f"note: Page {page.index + 1}: {printable(note.message)}", file=sys.stderr)
     if document.unread_pages:

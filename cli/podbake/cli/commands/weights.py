@@ -31,10 +31,12 @@ def pull(
 ) -> None:
     """Download an engine's weights into the data folder. Run it again to resume."""
     from podbake.runtime.settings import load_settings
+    from podbake.runtime.settings.loading import advising
     from podbake.runtime.weights import pull_weights
 
     settings = load_settings({"data": data} if data else {})
-    pulled = pull_weights(engine, settings, revision, TerminalProgress())
+    with advising(settings.data):
+        pulled = pull_weights(engine, settings, revision, TerminalProgress())
     if as_json:
         described = [asdict(each) | {"path": str(each.path)} for each in pulled]
         print_json({"format": JSON_VERSION, "weights": described})

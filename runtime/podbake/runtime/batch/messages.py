@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from podbake.core.errors import PodbakeError
 from podbake.runtime.channel import frame_head, read_frame
 from podbake.runtime.errors import OcrError
-from podbake.runtime.outcomes import PageOutcome, TextLayer
-from podbake.runtime.quality import find_cutoff
+from podbake.runtime.outcomes import PageOutcome, TextLayer, lost_letters
+from podbake.runtime.quality import count_replacements, find_cutoff
 from podbake.runtime.results import NO_TEXT, REPEATED, Document, Page
 
 
@@ -71,7 +71,8 @@ class Verdict:
     def warnings(self) -> list[str]:
         page = self.final.page.adopt_meta()
         cut = self.final.cutoff is not None and not self.blanked and not page.noted(REPEATED)
-        return page.warnings + ["The text turned to garbage, and was cut there."] * cut
+        said = page.warnings + ["The text turned to garbage, and was cut there."] * cut
+        return [*said, lost_letters(lost)] if (lost := count_replacements(self.text)) else said
 
     @property
     def problem(self) -> str | None:

@@ -3,14 +3,16 @@ PODBAKE_* variables, what the console saved, the command line."""
 
 import json
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from podbake.core.errors import InputError
+from podbake.core.errors import InputError, PodbakeError
 from podbake.core.files import read_text, read_toml, write_atomic
 from podbake.runtime.errors import BadRequest
 from podbake.runtime.settings import keys
@@ -91,6 +93,30 @@ def overridden_variables(saved: Mapping[str, Any], environ: Mapping[str, str]) -
     """For each saved key, the variable that is set in vain."""
     found = _from_variables(environ)
     return {key: found[key].origin for key in saved if key in found}
+
+
+def saved_caveat(complaint: str, saved: Iterable[str], where: str) -> str:
+    """What must follow a complaint that advises a variable which a saved value would win over."""
+    return "".join(
+        f" But {key} has a saved value, which wins over the variable: change or forget it {where}."
+        for key in saved
+        if re.search(rf"\b{keys.variable(key)}\b", complaint)
+    )
+
+
+def local_caveat(complaint: str, data: Path) -> str:
+    """`saved_caveat` for a command, whose user may have no console running."""
+    return saved_caveat(complaint, read_saved(data), f"in the console, or in {data / SAVED_FILE}")
+
+
+@contextmanager
+def advising(data: Path) -> Iterator[None]:
+    """Add `local_caveat` to the hint of any error."""
+    try:
+        yield
+    except PodbakeError as error:
+        error.hint = (error.hint + local_caveat(f"{error.message} {error.hint}", data)).strip()
+        raise
 
 
 def read_saved(data: Path) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The settings of a running pod."""
 
 import asyncio
-import re
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from podbake.core.errors import InputError
 from podbake.runtime.errors import BadRequest, OcrError
 from podbake.runtime.settings import keys
-from podbake.runtime.settings.loading import load_settings, read_saved, write_saved
+from podbake.runtime.settings.loading import load_settings, read_saved, saved_caveat, write_saved
 from podbake.runtime.settings.root import EDITABLE, Settings
 
 Subscriber = Callable[[Settings], Awaitable[None]]
@@ -30,12 +29,7 @@ class SettingsStore:
 
     def advised(self, complaint: str) -> str:
         """With a caveat wherever it advises a variable that a saved value would win over."""
-        return complaint + "".join(
-            f" But {key} has a saved value, which wins over the variable: change or forget it in "
-            "the console, under Engines."
-            for key in self.saved
-            if re.search(rf"\b{keys.variable(key)}\b", complaint)
-        )
+        return complaint + saved_caveat(complaint, self.saved, "in the console, under Engines")
 
     async def update(self, changes: Mapping[str, Any]) -> Settings:
         """Change editable settings for good; None forgets an earlier change."""
