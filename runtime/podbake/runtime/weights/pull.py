@@ -93,7 +93,8 @@ def _read_record(path: Path) -> dict[str, dict[str, str]]:
     try:
         places = json.loads(read_text(path)) if path.exists() else {}
         return {
-            place: {key: str(entry[key]) for key in ("origin", "revision", "files")}
+            place: {"files": str(entry.get("files"))}
+            | {key: str(entry[key]) for key in ("origin", "revision")}
             for place, entry in places.items()
         }
     except (ValueError, KeyError, TypeError, AttributeError):
