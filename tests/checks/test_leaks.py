@@ -229,6 +229,15 @@ def test_a_secret_in_the_config_is_placed_and_never_quoted(bench, config, place)
     assert finding.endswith(f" in {place}") and "madeup" not in finding.lower()
 
 
+def test_a_steps_stand_in_is_no_secret_and_a_real_one_has_a_steady_place(bench):
+    def findings(value):
+        step = {"created_by": f"podbake: step: SECRET_KEY={value} python manage.py collectstatic"}
+        return bench.findings("no-secrets", history=[step])
+
+    assert findings("build-key") == []
+    assert findings("q7Zk2pV9xT4mB8wN") == ["the image's config holds a password or token in steps"]
+
+
 def test_in_code_a_password_is_a_string_that_is_no_settings_name():
     assert secret_in('API_KEY = "made-up-value"', "/srv/app.py")
     assert secret_in('api_key = settings.key\n"OLD_TOKEN": "api_token",', "/srv/app.py") is None

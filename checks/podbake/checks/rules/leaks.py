@@ -21,6 +21,7 @@ _SETTING_NAME = re.compile(
     r"|PODBAKE_(?!DATA$)\w+|(HTTPS?|ALL)_PROXY|NETRC",
     re.IGNORECASE,
 )
+_STEPS = "steps"
 
 
 def weights(subject: Subject) -> Verdict:
@@ -45,7 +46,7 @@ def secrets(subject: Subject) -> Verdict:
     findings += [
         Finding(f"the image's config holds {kind} in {place}", f"{CONFIG_PATH}/{place}")
         for place, name, value in _settings(subject.image)
-        if (kind := secret_in_setting(name, value))
+        if (kind := secret_in_setting(name, value, in_use=place != _STEPS))
     ]
     hint = "Take it out, revoke it if the image was shared, and give it to the pod."
     return Verdict(f"{_scope(subject)}, and the config", findings, hint)
@@ -124,9 +125,10 @@ def _settings(image: Image) -> Iterator[tuple[str, str, str]]:
     commands: dict[str, Sequence[str]] = {"Entrypoint": config.entrypoint, "Cmd": config.cmd}
     commands["Healthcheck"] = config.healthcheck.get("Test") or []
     for number, step in enumerate(image.config.get("history") or ()):
-        commands[f"history/{number}"] = [
-            str(step.get(key, "")) for key in ("created_by", "comment")
-        ]
+        texts = [str(step.get(key, "")) for key in ("created_by", "comment")]
+        # A waiver for a profile's step must outlast its layer's position.
+        place = _STEPS if texts[0].startswith("podbake: step:") else f"history/{number}"
+        commands[place] = [*commands.get(place, ()), *texts]
     for place, arguments in commands.items():
         for before, word in pairwise(["", *" ".join(arguments).split()]):
             name, assigned, value = word.partition("=")

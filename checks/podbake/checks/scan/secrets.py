@@ -69,15 +69,18 @@ def _shapes_in(text: bytes) -> Iterator[tuple[str, int]]:
                     yield kind, match.start()
 
 
-def secret_in_setting(name: str, value: str) -> str | None:
-    """What kind of secret a variable, a label or an argument holds."""
+def secret_in_setting(name: str, value: str, *, in_use: bool = True) -> str | None:
+    """What kind of secret a variable, a label or an argument holds.
+
+    One that is not `in_use` by the container is often a stand-in, so only its look counts.
+    """
     text = value.encode(errors="replace")
     found = next(_shapes_in(text), None) or next(
         passwords_in(text.decode("latin-1"), Setting()), None
     )
     if found:
         return found[0]
-    return NAMED if is_secret(name, value, Setting(environment=True)) else None
+    return NAMED if is_secret(name, value, Setting(environment=in_use)) else None
 
 
 class SecretSearch:
