@@ -13,6 +13,8 @@ from podbake.core.cache import Cache
 from podbake.core.errors import InputError
 from podbake.core.progress import Progress
 from podbake.images.housekeeping import prune
+from podbake.pipeline._profiles import reloaded
+from podbake.resolver.loader import load_profile
 from tests.support import ROOT
 from tests.support.profiles import TESSDATA_WAIVER, seed_base
 
@@ -33,6 +35,16 @@ def test_lock_writes_and_judges_locks(desk):
     assert pipeline.lock(folder, check=True).passed
     with pytest.raises(InputError, match='no profile "ap"'):
         pipeline.build("ap")
+
+
+@pytest.mark.parametrize(("given", "stages"), [({}, "own"), ({"MODE": "given"}, "given")])
+def test_writing_a_lock_changes_no_argument_of_a_stage(desk, given, stages):
+    desk.modern('args = { MODE = "own" }', name="assets")
+    copy = 'files = [{ from = "assets", source = "/dist", destination = "/static" }]'
+    desk.modern(f'args = {{ MODE = "app" }}\n{copy}')
+    profile = load_profile("app", args=given)
+    assert reloaded(profile) == profile
+    assert profile.files[0].stage.args == {"MODE": stages}
 
 
 @pytest.mark.image

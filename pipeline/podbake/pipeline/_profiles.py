@@ -26,7 +26,8 @@ def for_platforms(
 
 def reloaded(profile: Profile) -> Profile:
     """As it is now that its base.lock has been written."""
-    args = {name: value for each in with_stages(profile) for name, value in each.args.items()}
+    declared = {name for each in with_stages(profile) for name in each.args}
+    args = {name: value for name, value in profile.given_args.items() if name in declared}
     return load_profile(profile.path, profile.architecture, args)
 
 

@@ -198,6 +198,7 @@ def _load(path: Path, request: _Request, lock: BaseLock | None = None) -> Profil
         stop_signal=file.stop_signal or inherited.stop_signal,
         steps=(*inherited.steps, *(_step(table, args) for table in file.step)),
         given_name=file.name,
+        given_args=request.args,
     )
     if profile.runtime and not ("main" in profile.venvs and profile.venvs["main"].bake):
         raise InputError(

@@ -143,6 +143,8 @@ class Profile:
     stop_signal: str | None = None
     steps: tuple[Step, ...] = ()
     given_name: str | None = None  # never inherited
+    # What the caller set. Each profile that this one names has its own defaults for the rest.
+    given_args: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def name(self) -> str:
