@@ -243,6 +243,16 @@ def test_an_address_is_locked_by_hash(desk, index, setuptools, kind):
     assert member(wheels(desk)["loose"], "loose/__init__.py") == "swapped"
 
 
+def test_two_projects_of_one_archive_are_told_apart(desk, index):
+    for name in ("one", "two"):
+        make_project(desk.folder / "both" / name, name)
+    url = f"{index.root}/files/{make_sdist(desk.folder / 'both', index.folder, 'both-1').name}"
+    lines = [f"{name} @ {url}#subdirectory={name}" for name in ("one", "two")]
+    declare(desk, f"requirements = {lines}")
+    locked(desk)
+    assert pins() == {"one": "1.0", "two": "1.0"}
+
+
 def test_an_address_that_only_a_wheel_names_is_not_taken_from_the_index(desk, index):
     desk.wheel("fork", "9.0")
     given = make_wheel(desk.folder, "shop", requires=[f"fork @ {index.root}/files/fork.zip"])

@@ -37,6 +37,7 @@ class Source:
     digest: str
     # Given an empty folder, gives an sdist or a project's folder. It may have to download it.
     fetch: Callable[[Path], Path]
+    subdirectory: str = ""  # of an archive, whose digest is that of the whole
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def file_source(label: str, file: Wheel | Path, subdirectory: str = "") -> Sourc
         copy = Path(shutil.copyfile(file.path, scratch / Path(file.filename).name))
         return _unpacked(copy, scratch / "archive") / subdirectory if subdirectory else copy
 
-    return Source(label, file.sha256, fetch)
+    return Source(label, file.sha256, fetch, subdirectory)
 
 
 def git_source(address: Address, commit: str) -> Source:
@@ -113,7 +114,7 @@ class SourceBuilds:
                 built = self._builder(into).project(source.fetch(scratch), backend, source.label)
                 return self._record(built.path, backend=built.backend)
 
-        key = key_of(source.digest, backend, self.choice)
+        key = key_of(source.digest, source.subdirectory, backend, self.choice)
         return self._made(self.cache.recall_or_build("pure-wheels", key, build), source.digest)
 
     def _tool_fetcher(self) -> Fetcher:
@@ -144,7 +145,8 @@ class SourceBuilds:
     def _compile_key(self, source: Source, tools: Sequence[Pin] | None) -> str:
         pins = None if tools is None else sorted((str(pin), *pin.hashes) for pin in tools)
         identity = self.compiler and self.compiler.identity
-        return key_of(source.digest, self.choice if pins is None else pins, identity)
+        requirements = self.choice if pins is None else pins
+        return key_of(source.digest, source.subdirectory, requirements, identity)
 
     def compiled(self, source: Source, tools: Sequence[Pin] | None = None) -> Made:
         """With those build requirements, or else with the newest that the source allows."""
