@@ -222,6 +222,7 @@ def test_placeholders_and_certificates_are_no_secrets(content):
         ({"config": {"Labels": {"note": TOKEN}}}, "Labels/note"),
         ({"config": {"Cmd": ["serve", "--api-key", "madeup"]}}, "Cmd"),
         ({"history": [{"created_by": "RUN |1 DB_PASSWORD=madeup make"}]}, "history/0"),
+        ({"config": {"Cmd": ["sh", "-c", "serve --token 'madeup'"]}}, "Cmd"),
     ],
 )
 def test_a_secret_in_the_config_is_placed_and_never_quoted(bench, config, place):
@@ -236,6 +237,12 @@ def test_a_steps_stand_in_is_no_secret_and_a_real_one_has_a_steady_place(bench):
 
     assert findings("build-key") == []
     assert findings("q7Zk2pV9xT4mB8wN") == ["the image's config holds a password or token in steps"]
+
+
+@pytest.mark.parametrize("line", ['get --token "$LICENCE_TOKEN"', 'PGPASSWORD="$DB_LOGIN" psql'])
+def test_a_quoted_variable_in_a_command_is_no_secret(bench, line):
+    history = [{"created_by": f"podbake: step: {line}"}]
+    assert bench.findings("no-secrets", config={"Cmd": ["sh", "-c", line]}, history=history) == []
 
 
 def test_in_code_a_password_is_a_string_that_is_no_settings_name():

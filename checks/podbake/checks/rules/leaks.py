@@ -16,6 +16,7 @@ from podbake.core.text import counted
 from podbake.images.contents import CHUNK, read_layer
 from podbake.images.image import Image, Layer
 
+_QUOTES = "\"'\\"
 _SETTING_NAME = re.compile(
     r"(PIP|UV)_\w*(INDEX|FIND_LINKS|_HOST|CONFIG_FILE|CERT|PROXY)\w*|DOCKER_(HOST|CONFIG|AUTH\w*)"
     r"|PODBAKE_(?!DATA$)\w+|(HTTPS?|ALL)_PROXY|NETRC",
@@ -133,7 +134,8 @@ def _settings(image: Image) -> Iterator[tuple[str, str, str]]:
         for before, word in pairwise(["", *" ".join(arguments).split()]):
             name, assigned, value = word.partition("=")
             yield place, "", word
+            # A shell's quotes are no part of a value, and would hide that "$TOKEN" is a variable.
             if assigned:
-                yield place, name, value
+                yield place, name, value.strip(_QUOTES)
             elif before.startswith("--") and not word.startswith("-"):
-                yield place, before, word
+                yield place, before, word.strip(_QUOTES)
