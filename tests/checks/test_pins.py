@@ -3,7 +3,9 @@ from dataclasses import replace
 import pytest
 
 from podbake.checks import check_together
+from podbake.images.base import locked_packages
 from tests.support.handmade import Wheel, handmade, lock_of
+from tests.support.profiles import lock_base_as_lite
 
 ONE, TWO = Wheel("one", {"one.py": ""}), Wheel("two", {"two.py": ""}, required_by=("one",))
 REBUILT = replace(ONE, files={"one.py": "other bytes"})
@@ -92,3 +94,11 @@ def test_same_compares_venvs_with_locks_of_their_own(bench):
     assert not check_together(pairs, ["app"]).passed
     assert check_together([pairs[0]] * 2, ["app"]).passed
     assert "--same typo" in messages(check_together(pairs, ["typo"]).results[0])
+
+
+def test_a_debian_package_that_the_lock_has_dropped_fails(bench):
+    lock_base_as_lite((profile := bench.profile({"app": [ONE]})).path.parent)
+    locked = locked_packages(profile, bench.cache)
+    assert not messages(bench.result("pins", profile, handmade({"app": [ONE]}, debian=locked)))
+    stale = handmade({"app": [ONE]}, debian={**locked, "curl": "7"})
+    assert "has curl 7, which the lock lacks" in messages(bench.result("pins", profile, stale))

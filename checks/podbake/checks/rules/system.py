@@ -20,7 +20,7 @@ _MEANT_TO_CHANGE = re.compile(
 
 
 def base_faults(subject: Subject) -> Iterator[str]:
-    """For the pins check: each pin of base.lock is in the image, in that version."""
+    """For the pins check: the image holds each pin of base.lock, and nothing beside them."""
     manifest, profile = subject.manifest, subject.profile
     try:
         for stage in profile.chain:
@@ -38,6 +38,10 @@ def base_faults(subject: Subject) -> Iterator[str]:
     for name, pin in debian.items():
         if (held := manifest.base.packages.get(name)) != pin.version:
             yield f"the image has {f'{name} {held}' if held else f'no {name}'}, and the lock {pin}"
+    # A pulled base and a step bring packages that no lock lists.
+    if debian and profile.base.debian and not manifest.steps:
+        for name in sorted(manifest.base.packages.keys() - debian.keys()):
+            yield f"the image has {name} {manifest.base.packages[name]}, which the lock lacks"
     for name, each in sets:
         if name.startswith("python-"):
             python = name.removeprefix("python-")
