@@ -1,19 +1,23 @@
 import json
 import os
 import threading
+from pathlib import Path
 
 import pytest
 
 from benchmarks.build.workspace import Workspace, write_pins
 from podbake.core.cache import key_of
 from podbake.core.errors import InputError
-from podbake.core.progress import Progress
+from podbake.core.progress import SILENT, Progress
 from podbake.images import housekeeping
+from podbake.images.bake.copied import copied_layer
+from podbake.images.downloads import keep_with
 from podbake.images.layout import record_build
 from podbake.images.registry import fetch_layers, pull, push
-from podbake.resolver.profile import Profile
+from podbake.resolver.profile import CopiedFile, Profile
 from tests.images.samples import image_of, keep_blobs, new_tars, tars_of
-from tests.support import podbake
+from tests.support import layers, podbake
+from tests.support.handmade import Wheel, handmade
 
 pytestmark = pytest.mark.usefixtures("loopback_only")
 
@@ -67,6 +71,23 @@ def test_a_file_with_two_names_counts_once(cache):
     (folders[0] / "0").write_bytes(bytes(1000))
     os.link(folders[0] / "0", folders[1] / "file")
     assert sum(item.size for item in housekeeping.survey(cache)) == 1000
+
+
+def test_a_stage_stays_with_the_build_that_copied_from_it(cache, tmp_path):
+    wheel = Wheel("tool")
+    stage = handmade({"app": [wheel]}, extra=[{"dist/app.js": "bundled"}])
+    made = [cache.put_blob(layer.open().read()) for layer in stage.layers]
+    package, unused = cache.put_blob(b"a Debian package"), cache.put_blob(b"an old layer")
+    keep_with(stage.layers[0], [package[7:]], cache)
+    (fetched := cache.root / "wheels/blobs/sha256" / wheel.sha256).parent.mkdir(parents=True)
+    fetched.touch()
+    profile = Profile(tmp_path / "profile.toml")
+    entry = CopiedFile(Path("/dist"), "/static", stage=profile)
+    copied = copied_layer(profile, [entry], {0: stage}, stage.layers[:1], False, cache, SILENT)
+    record_build(layers.image_of([copied]), profile, cache, "app:latest")
+    housekeeping.prune(cache)
+    assert all(map(cache.has_blob, [*made, package])) and fetched.exists()
+    assert not cache.has_blob(unused)
 
 
 def test_no_cache_is_an_empty_one(cache):

@@ -76,6 +76,12 @@ def _needed_blobs(cache: Cache, builds: Iterable[Image]) -> set[str]:
         needed |= _mentioned(cache.recall("bases", record.name))
     for image in builds:
         needed |= _mentioned([image.digest, json.loads(image.manifest_bytes)])
+    # What a layer was made from may be a stage's layers, which were made from others.
+    fresh = needed
+    while fresh:
+        records = (cache.recall("downloads", layer) or {} for layer in fresh)
+        fresh = {each for record in records for each in record.get("files", ())} - needed
+        needed = needed | fresh
     return needed | _descriptions_of(needed, cache)
 
 
@@ -155,18 +161,16 @@ def survey(cache: Cache) -> list[Item]:
 def _survey(cache: Cache) -> list[Item]:
     builds = last_builds(cache)
     found = [("builds", folder, folder in builds) for folder in _build_folders(cache)]
-    blobs, downloads = _needed_blobs(cache, builds.values()), _needed_wheels(builds.values())
-    for layer in blobs:
-        downloads.update((cache.recall("downloads", layer) or {}).get("files", ()))
+    needed = _needed_blobs(cache, builds.values()) | _needed_wheels(builds.values())
     # Compiled wheels lie among the layers.
-    found += _store_items(cache, "layers", blobs | downloads)
-    found += _store_items(WheelStore(cache).cache, "wheels", downloads)
+    found += _store_items(cache, "layers", needed)
+    found += _store_items(WheelStore(cache).cache, "wheels", needed)
     found += [("leftovers", path, False) for path in _named(cache.root / "apt", _HASH)]
     found += [("leftovers", path, False) for path in _named(cache.root / "conda")]
     for name in ("roots", "layers"):
         found += [("unpacked", path, False) for path in _named(cache.root / "rootfs" / name, _HASH)]
     counted: set[int] = set()
-    items = [Item(kind, path, _size(path, counted), needed) for kind, path, needed in found]
+    items = [Item(kind, path, _size(path, counted), kept) for kind, path, kept in found]
     return sorted(items, key=lambda item: KINDS.index(item.kind))
 
 

@@ -15,6 +15,7 @@ from podbake.images.accounts import DEFAULT_USER, Accounts, Identity, writable_b
 from podbake.images.bake.archive import unsafe_path
 from podbake.images.bake.listing import Item, host_items, image_items
 from podbake.images.base import BaseImage
+from podbake.images.contents import read_manifest
 from podbake.images.downloads import downloaded, fetch_all, keep_with
 from podbake.images.image import Image, Layer
 from podbake.images.rootfs import held_rootfs, tree_of
@@ -202,7 +203,12 @@ def copied_layer(
         layer = cached_layer(cache, inputs, "files", write)
     except FileExistsError as clash:
         raise InputError(f"{profile.path}: files: {clash}", "Change the entry.") from None
-    if hashes := [entry.sha256 for entry in entries if entry.sha256]:
+    hashes = [entry.sha256 for entry in entries if entry.sha256]
+    for number, image in images.items():
+        hashes += [each.digest[7:] for each in image.layers]
+        venvs = read_manifest(image, cache).venvs.values() if entries[number].stage else ()
+        hashes += [wheel.sha256 for venv in venvs for wheel in venv.wheels]
+    if hashes:
         keep_with(layer, hashes, cache)
     return layer
 
