@@ -86,13 +86,13 @@ def test_of_the_host_it_sees_only_its_secrets(workshop, monkeypatch):
     ("line", "said"),
     [
         ('echo "token: $TOKEN"; exit 3', "token: ***"),
-        ('echo "$TOKEN" > /root/.netrc', "wrote the secret TOKEN into /root/.netrc"),
+        ("printf %s $TOKEN > /root/.netrc", "wrote the secret TOKEN into /root/.netrc"),
         ('touch "/srv/$TOKEN"', "wrote the secret TOKEN into /srv/***"),
         ('ln -s "/x/$TOKEN" /srv/link', "wrote the secret TOKEN into /srv/link"),
     ],
 )
 def test_a_secret_reaches_no_layer_and_no_log(workshop, monkeypatch, line, said):
-    monkeypatch.setenv("TOKEN", secret := os.urandom(12).hex())
+    monkeypatch.setenv("TOKEN", f"{(secret := os.urandom(12).hex())}\n")
     with_step(workshop, line, 'secrets = ["TOKEN"]')
     result = workshop.run("build", "app")
     assert (bool(result.status), said in result.err) == (True, True)

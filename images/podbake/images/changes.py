@@ -102,7 +102,10 @@ class Changes:
 
     def leaks(self, secrets: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         """Each secret's name, with a path whose name, target or content holds its value."""
-        values = {name: os.fsencode(value) for name, value in secrets.items() if value}
+        # A shell drops the line end that a pasted secret often has.
+        values = {
+            name: os.fsencode(core) for name, text in secrets.items() if (core := text.strip())
+        }
         for path, entry, _ in self._entries() if values else ():
             if not entry or _FORGOTTEN.match(path) or self._is_unchanged(entry):
                 continue
