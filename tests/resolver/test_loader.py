@@ -89,6 +89,7 @@ def test_a_profile_saved_on_windows_reads_the_same(desk, encoding):
         ('[[waiver]]\ncheck = "pins"\npath = "/x"\nreason = "x"', "waiver[0].check"),
         ("\n[venv", "profile.toml:2"),
         ("format = 3", "too new"),
+        ('format = 2\nindex.a.url = "https://host.invalid:PORT/"', "index.a.url: Port"),
         ('extends = "lte"', 'did you mean "lite"?'),
         ('extends = "other"', "app -> other -> app"),
         ('extends = "lite"\n[base]', 'from = "lite"'),

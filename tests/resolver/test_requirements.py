@@ -40,6 +40,8 @@ def test_a_lock_with_an_unhashed_pin_names_it():
         ("./absent", "does not exist"),
         ("x @ https://me:hush@host.invalid/x.whl?key=hush", "names an address"),
         ("-e git+https://me:hush@host.invalid/x.git", "names an address"),
+        ("x @ git+ssh://git@host.invalid:team/x.git", "no valid host and port"),
+        ("x @ https://[host/x.whl", "no valid host and port"),
         ("-r https://me:hush@host.invalid/x.txt", "no such file"),
     ],
 )

@@ -7,11 +7,12 @@ import subprocess
 import pytest
 from uv import find_uv_bin
 
-from podbake.core.errors import PodbakeError
+from podbake.core.errors import InputError, PodbakeError
 from podbake.core.progress import SILENT
 from podbake.resolver.fetch import wheels_of
 from podbake.resolver.freshness import require_current
 from podbake.resolver.loader import load_profile
+from podbake.resolver.sources import user_sources
 from tests.support import CASES, free_port
 from tests.support.index import company_certificate, package_index
 from tests.support.profiles import make_wheel
@@ -166,3 +167,9 @@ def test_an_unreachable_torch_index_says_what_to_set(desk, monkeypatch):
         assert result.status
         assert "out of reach" in result.err
         assert "PIP_FIND_LINKS" in result.err
+
+
+def test_an_index_in_single_brackets_is_named(desk):
+    (desk.folder / "pyproject.toml").write_text('[tool.uv.index]\nurl = "https://host.invalid/"')
+    with pytest.raises(InputError, match="not a list of tables"):
+        user_sources([desk.folder])

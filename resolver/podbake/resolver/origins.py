@@ -51,7 +51,14 @@ def file_name(location: str) -> str:
 
 def parse_address(text: str, origin: str) -> tuple[Address, dict[str, str]]:
     """From pip's form. Also gives what its fragment holds, such as `egg` and `sha256`."""
-    url = urlsplit(text)
+    try:
+        url = urlsplit(text)
+        _ = url.port
+    except ValueError:
+        raise InputError(
+            f"{origin}: {redact(text)} has no valid host and port",
+            "Write it as in https://HOST/PATH or git+ssh://git@HOST/PATH.",
+        ) from None
     if url.password or (url.username and "ssh" not in url.scheme):
         raise InputError(
             f"{origin}: {redact(text)} names an address with a user or a password",

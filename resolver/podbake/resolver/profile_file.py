@@ -69,6 +69,7 @@ def _platform(text: str) -> str:
 def _address(text: str) -> str:
     if "@" in urlsplit(text).netloc:
         raise ValueError("an address may hold no user or password; give those in the environment")
+    _ = urlsplit(text).port  # raises unless it is a number
     return text
 
 

@@ -129,7 +129,13 @@ def _uv_environment_indexes() -> Iterator[Index]:
 
 
 def _indexes_in(settings: dict[str, Any], folder: Path) -> Iterator[Index]:
-    for entry in settings.get("index", []):
+    entries = settings.get("index", [])
+    if not isinstance(entries, list) or not all(isinstance(each, dict) for each in entries):
+        raise InputError(
+            f"{folder}: `index` in uv's settings is not a list of tables",
+            "Write [[tool.uv.index]], or in uv.toml [[index]], with double brackets.",
+        )
+    for entry in entries:
         url = entry.get("url", "")
         yield Index(
             url if "://" in url else Path(_location(url, folder)).as_uri(),

@@ -29,9 +29,9 @@ def unsafe_path(name: str) -> str | None:
         return "leads outside its root"
     if any(part.startswith(".wh.") for part in parts):
         return "would be read as a whiteout"
-    if len(name) > 800 and len(name.encode()) > 3000:
+    if len(name) > 800 and len(name.encode(errors="replace")) > 3000:
         return "is longer than 3000 bytes"
-    if len(name) > 60 and any(len(part.encode()) > 255 for part in parts):
+    if len(name) > 60 and any(len(part.encode(errors="replace")) > 255 for part in parts):
         return "has a name longer than 255 bytes"
     return None
 

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,15 @@ class Item:
         return self.kind, self.mode, self.link, self.kind == "file" and sha256_of(self.place)
 
 
+def _rule(glob: str) -> re.Pattern[str]:
+    try:
+        return glob_pattern([glob], classes=True)
+    except re.error as error:
+        raise InputError(
+            f"{glob} is not a pattern: {error.msg}", "Correct it in `ignore` or .dockerignore."
+        ) from None
+
+
 class _Ignored:
     """As in .dockerignore: the last pattern that matches decides, and ! takes a path back."""
 
@@ -38,8 +48,7 @@ class _Ignored:
         globs = [posixpath.normpath(line.lstrip("!").strip()).lstrip("/") for line in lines]
         self._taken_back = [glob for line, glob in zip(lines, globs, strict=True) if line[0] == "!"]
         self._rules = [
-            (line[0] != "!", glob_pattern([glob], classes=True))
-            for line, glob in zip(lines, globs, strict=True)
+            (line[0] != "!", _rule(glob)) for line, glob in zip(lines, globs, strict=True)
         ]
 
     def __contains__(self, path: str) -> bool:
