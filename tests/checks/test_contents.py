@@ -151,3 +151,11 @@ FLAVOURED = Wheel("torch", {"torch/version.py": "cuda: Optional[str] = '12.9'"},
 def test_a_flavour_is_judged_by_the_files(bench, wheels, flavour, expected):
     found = bench.findings("cuda-torch", wheels, head="format = 2", tail=f'torch = "{flavour}"')
     assert all(part in finding for part, finding in zip(expected, found, strict=True))
+
+
+@pytest.mark.parametrize(
+    "name", ["jax-cuda12-plugin", "tensorrt", "cupy-cuda12x", "onnxruntime-gpu"]
+)
+def test_cuda_is_known_under_other_names(bench, name):
+    (finding,) = bench.findings("cpu-torch", [Wheel(name)], tail='torch = "cpu"')
+    assert f"{name} is a CUDA runtime package" in finding

@@ -6,6 +6,7 @@ import pytest
 from podbake.core.errors import InputError
 from podbake.core.files import read_toml
 from podbake.core.text import glob_pattern, parse_size
+from podbake.images.base.plan import planned_sets
 from podbake.images.environment import environment_of
 from podbake.resolver.base_lock import read_base_lock
 from podbake.resolver.freshness import require_current
@@ -54,6 +55,23 @@ def test_from_brings_packages_and_waivers(desk):
     profile = load_profile("borrower")
     assert profile.base.packages == ("libgomp1",)
     assert [waiver.path for waiver in profile.waivers] == ["/x"]
+
+
+def test_the_runtimes_venv_keeps_its_python_and_its_lock_on_another_base(desk):
+    write(
+        desk, "app", 'format = 2\nruntime = true\nbase.debian = "trixie"\nvenv.main.from = "lite"'
+    )
+    profile = load_profile("app")
+    assert [plan.name for plan in planned_sets(profile)] == ["base", "python-3.11"]
+    assert require_current(profile.venvs["main"]).python == "3.11"
+
+
+def test_a_probe_is_read_from_its_file(desk):
+    path = write(desk, "app", 'format = 2\nvenv.a.probes.p = { file = "p.py" }')
+    with pytest.raises(InputError, match=r"p\.py: No such file"):
+        load_profile("app")
+    path.with_name("p.py").write_bytes(b"\xef\xbb\xbfprint('${KEPT}')\r\n")
+    assert load_profile("app").venvs["a"].probes == {"p": "print('${KEPT}')\n"}
 
 
 def test_a_profile_may_extend_the_built_in_one_of_its_name(desk):

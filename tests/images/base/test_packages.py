@@ -78,6 +78,17 @@ def test_a_pin_moves_only_when_asked_and_the_checks_notice(workshop, archive):
     assert (stale.status, "gadget" in stale.out, "pins failed" in stale.out) == (1, True, True)
 
 
+def test_refresh_base_takes_an_update_that_a_plain_lock_leaves(workshop, archive):
+    archive.add("gadget")
+    lock = locked(workshop, "gadget")
+    archive.add("gadget", "2", suite="bookworm-security")
+    workshop.succeed("lock", "app")
+    assert workshop.run("build", "app", "--refresh-base", "--locked").status == 2
+    assert versions(lock) == {"gadget": "1"}
+    assert "~ gadget 1 -> 2" in workshop.succeed("build", "app", "--refresh-base", "--no-check").err
+    assert read_manifest(workshop.bake()).base.packages["gadget"] == "2"
+
+
 def test_a_version_that_left_the_mirror_comes_from_a_snapshot(workshop, archive):
     old = archive.add("gadget")
     lock = locked(workshop, "gadget")
