@@ -44,11 +44,11 @@ def secrets(subject: Subject) -> Verdict:
         return _search_again(stored[layer.digest], own, subject.cache) | marks
 
     findings = list(_marked(subject, held, "holds"))
-    findings += [
+    findings += dict.fromkeys(  # NAME=VALUE is judged both whole and in its parts
         Finding(f"the image's config holds {kind} in {place}", f"{CONFIG_PATH}/{place}")
         for place, name, value in _settings(subject.image)
         if (kind := secret_in_setting(name, value, in_use=place != _STEPS))
-    ]
+    )
     hint = "Take it out, revoke it if the image was shared, and give it to the pod."
     return Verdict(f"{_scope(subject)}, and the config", findings, hint)
 
