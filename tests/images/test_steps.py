@@ -115,3 +115,17 @@ def test_it_runs_as_its_user_and_the_account_owns_what_is_writable(workshop):
     files = members(workshop.bake().layers[1:])
     assert files["/data/who"][1] == b"shop\n"
     assert (files["/data/roots"][0].uid, files["/srv/roots"][0].uid) == (10001, 0)
+
+
+def test_offline_it_can_name_its_own_loopback(workshop):
+    with_step(workshop, "getent hosts 127.0.0.1 > /srv/found")
+    files = layer_of_step(workshop.bake())
+    assert (files["/srv/found"][1].split()[1], "/etc/hosts" in files) == (b"localhost", False)
+
+
+def test_a_parents_steps_keep_their_user_when_a_child_names_another(workshop):
+    parent = 'user = "shop"\nwritable = ["/data"]\n[[step]]\nrun = "id -un > /data/who"'
+    workshop.modern(f'{parent}\nuser = "shop"', name="parent")
+    workshop.modern('extends = "parent"\nuser = "clerk"')
+    workshop.succeed("build", "app")
+    assert workshop.shell("id -un >> /data/who; cat /data/who") == "shop\nclerk"

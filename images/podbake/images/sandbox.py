@@ -288,6 +288,21 @@ class _Running:
 
 
 @contextmanager
+def own_hosts() -> Iterator[Mount]:
+    """The /etc/hosts that an engine would give a container with no network."""
+    with tempfile.NamedTemporaryFile("w") as hosts:
+        print(f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost", file=hosts, flush=True)
+        os.chmod(hosts.name, 0o644)
+        yield Mount(Path(hosts.name), "/etc/hosts", writable=True)
+
+
+def _container(image: Image, user: Identity, command: Sequence[str], env: Mapping[str, str]) -> Job:
+    settings = image.settings
+    environment = {"HOME": user.home, "HOSTNAME": HOSTNAME, **settings.environment, **env}
+    return Job(command, environment, user, settings.workdir, architecture=image.architecture)
+
+
+@contextmanager
 def running(
     image: Image,
     root: Path,
@@ -298,19 +313,9 @@ def running(
 ) -> Iterator[Running]:
     """A container with no network but its own loopback, which is killed when the block ends."""
     ours, theirs = socket.socketpair()
-    with ours, theirs, tempfile.NamedTemporaryFile("w") as hosts, _logged() as log:
-        print(f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost", file=hosts, flush=True)
-        os.chmod(hosts.name, 0o644)
-        job = Job(
-            command,
-            {"HOME": user.home, "HOSTNAME": HOSTNAME, **image.settings.environment, **env},
-            user,
-            image.settings.workdir,
-            [Mount(Path(hosts.name), "/etc/hosts", writable=True)],
-            architecture=image.architecture,
-            empty_folders=empty_folders,
-            announce=theirs.fileno(),
-        )
+    with ours, theirs, own_hosts() as hosts, _logged() as log:
+        job = _container(image, user, command, env)
+        job = replace(job, mounts=[hosts], empty_folders=empty_folders, announce=theirs.fileno())
         with started(root, job, **log.streams) as jail:
             theirs.close()
             if not (descriptors := socket.recv_fds(ours, 1, 1)[1]):
@@ -370,8 +375,7 @@ def image_job(image: Image, root: Path, command: Sequence[str], env: Mapping[str
         raise InputError(
             f"{image.origin} has no user {settings.user}", "Set `format = 2`, which creates it."
         )
-    environment = {"HOME": user.home, **settings.environment, **env}
-    return Job(command, environment, user, settings.workdir, architecture=image.architecture)
+    return _container(image, user, command, env)
 
 
 def run_captured(

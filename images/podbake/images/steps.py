@@ -91,6 +91,7 @@ def _run(
     with (
         held_rootfs(below, cache, progress, tree) as root,
         cache.scratch() as kept,
+        sandbox.own_hosts() as hosts,
         progress.step(f"Running {title_of(step)}"),
     ):
         accounts = Accounts.of_root(root)
@@ -100,8 +101,9 @@ def _run(
                 "Give a number: the profile's `user` is made after the steps with before-venvs.",
             )
         variables = {"HOME": user.home, **environment, **secrets}
+        workdir, mounts = str(step.workdir), [] if step.network else [hosts]
         job = sandbox.Job(
-            step.command, variables, user, str(step.workdir), (), step.network, stage.architecture
+            step.command, variables, user, workdir, mounts, step.network, stage.architecture
         )
         outcome = sandbox.run(root, job, kept)
         if outcome.status:

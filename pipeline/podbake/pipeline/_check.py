@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +22,8 @@ from podbake.core.progress import SILENT, Progress
 from podbake.images.contents import read_manifest, verify_blob
 from podbake.images.image import Image
 from podbake.images.layout import last_built
-from podbake.resolver.loader import load_profile, load_profiles
+from podbake.pipeline._profiles import named_or_local
+from podbake.resolver.loader import load_profile
 from podbake.resolver.profile import Profile
 
 
@@ -42,12 +43,14 @@ def check(
     only: Collection[str] = (),
     same: Collection[str] = (),
     platform: str | None = None,
+    args: Mapping[str, str] | None = None,
     cache: Cache | None = None,
     progress: Progress = SILENT,
 ) -> Checked:
     """Check the last builds of these profiles, or the named images."""
     names, cache = chosen_checks(only, static), cache or Cache.default()
-    given = load_profiles(profiles, "Name a profile, or --image.") if profiles or not images else []
+    named = profiles if images else named_or_local(profiles, "Name a profile, or --image.")
+    given = [load_profile(name, args=args) for name in named]
     picked = parse_architecture(platform) if platform else None
     reports, checked = [], []
     with cache.in_use():
@@ -99,7 +102,7 @@ def _targets(
 
 def _for(profile: Profile, architecture: Architecture) -> Profile:
     same = profile.architecture == architecture
-    return profile if same else load_profile(profile.path, architecture)
+    return profile if same else load_profile(profile.path, architecture, profile.given_args)
 
 
 def _named(source: str, architecture: Architecture | None, cache: Cache, whole: bool) -> Image:

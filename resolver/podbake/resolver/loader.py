@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -121,13 +121,6 @@ def load_profile(
 def _declared_args(profile: Profile) -> set[str]:
     stages = (entry.stage for entry in profile.files if entry.stage)
     return set(profile.args).union(*map(_declared_args, stages))
-
-
-def load_profiles(names: Sequence[str | Path], hint: str) -> list[Profile]:
-    """The named profiles, or else all the local ones."""
-    if not (names := names or local_profiles()):
-        raise InputError("there is no profile under ./profiles", hint)
-    return [load_profile(name) for name in names]
 
 
 def _load_named(name: str, by: Path, request: _Request) -> Profile:

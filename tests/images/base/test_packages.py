@@ -10,7 +10,7 @@ import tomllib
 import pytest
 
 from podbake.images import sandbox
-from podbake.images.base import apt
+from podbake.images.base import apt, locking
 from podbake.images.contents import read_manifest
 from podbake.images.image import CONTENT_ANNOTATION
 from podbake.images.registry import push
@@ -197,6 +197,48 @@ def test_packages_go_on_a_pulled_debian(workshop, archive, secure_registry):
     assert workshop.shell("gadget; widget") == "gadget 1\nwidget 1"
     lowest = workshop.bake().layers[: len(vendor.layers)]
     assert [layer.digest for layer in lowest] == [layer.digest for layer in vendor.layers]
+
+
+def test_a_pulled_base_names_its_own_archive_and_keys(
+    workshop, archive, secure_registry, monkeypatch
+):
+    """Laid out as Ubuntu 24.04's are."""
+    archive.add("gadget")
+    folder = workshop.modern('files = [{ source = "root", destination = "/" }]', name="vendor")
+    keys = "usr/share/keyrings/ubuntu-archive-keyring.gpg"
+    sources = f"Types: deb\nURIs: {archive.url}/debian/\nSuites: bookworm\nComponents: main\n"
+    for path, content in {
+        keys: archive.signer.keyring.read_bytes(),
+        "etc/apt/sources.list.d/ubuntu.sources": f"{sources}Signed-By: /{keys}\n".encode(),
+        "usr/lib/os-release": b"ID=ubuntu\nVERSION_CODENAME=noble\n",
+    }.items():
+        (folder / "root" / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "root" / path).write_bytes(content)
+    push(workshop.bake("vendor"), name := f"{secure_registry.address}/{new_name()}", workshop.cache)
+    monkeypatch.setattr(apt, "_KEYS", SHIPPED_KEYS)
+    workshop.modern(f'[base]\nimage = "{name}"\npackages = ["gadget"]')
+    workshop.succeed("build", "app", "--no-check")
+    assert workshop.shell("gadget") == "gadget 1"
+
+
+def test_check_takes_the_arguments_of_the_build(workshop, archive):
+    archive.add("gadget")
+    archive.add("widget")
+    workshop.modern('args = { TOOL = "gadget" }', packages=["${TOOL}"])
+    workshop.succeed("lock", "app", "--arg", "TOOL=widget")
+    workshop.succeed("build", "app", "--no-check", "--arg", "TOOL=widget")
+    assert workshop.run("check", "app", "--only", "pins").status == 1
+    workshop.succeed("check", "app", "--only", "pins", "--arg", "TOOL=widget")
+
+
+def test_pins_that_moved_for_a_read_only_profile_are_not_locked(workshop, archive, monkeypatch):
+    archive.add("gadget")
+    before = (lock := locked(workshop, "gadget")).read_text()
+    archive.add("gadget", "2")
+    monkeypatch.setattr(locking, "is_read_only", lambda path: True)
+    assert "~ gadget 1 -> 2" in workshop.succeed("build", "app", "--no-check").err
+    assert lock.read_text() == before
+    assert "have moved in this machine's cache" in workshop.run("build", "app", "--locked").err
 
 
 def test_on_another_kind_of_base_the_error_points_to_a_step(workshop, secure_registry):

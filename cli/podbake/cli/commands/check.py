@@ -6,13 +6,19 @@ from typing import Annotated
 import typer
 
 from podbake import pipeline
-from podbake.checks import (
-    CHECKS,
-)
+from podbake.checks import CHECKS
 from podbake.checks.report import REPORT_VERSION
-from podbake.cli.console import AsJson, PlatformOption, TerminalProgress, new_app, print_json
+from podbake.cli.console import (
+    Arguments,
+    AsJson,
+    PlatformOption,
+    TerminalProgress,
+    new_app,
+    print_json,
+)
 from podbake.cli.reports import print_report
 from podbake.core.files import write_atomic
+from podbake.images.launch import parse_variable
 
 app = new_app()
 
@@ -44,6 +50,7 @@ def check(
     as_json: AsJson = False,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
     platform: PlatformOption = None,
+    args: Arguments = None,
 ) -> None:
     """Check built images against their profiles. Exits with 1 unless every check passed."""
     checked = pipeline.check(
@@ -53,6 +60,7 @@ def check(
         only=only or (),
         same=same or (),
         platform=platform,
+        args=dict(parse_variable(text, "--arg") for text in args or ()),
         progress=TerminalProgress(),
     )
     reports, passed = checked.reports, checked.passed

@@ -141,6 +141,7 @@ class _Stack:
     baked: dict[tuple[str, str], BakedWheel] = field(default_factory=dict)  # by venv and hash
     steps: list[StepRecord] = field(default_factory=list)
     packages: dict[str, str] | None = None  # Debian's, once a step has changed them
+    account: object = None  # the user and the folders that were made last
 
     def add_system_and_wheels(
         self, wheels: Mapping[str, Sequence[Wheel]], watch: Watch | None
@@ -174,7 +175,7 @@ class _Stack:
             pending += [(stage, entry) for entry in stage.added_files]
             steps = [step for step in stage.added_steps if not step.before_venvs]
             if steps or stage is profile:
-                self._add_files(pending, self.layers[first:])
+                self._add_files(stage, pending, self.layers[first:])
                 pending = []
             for step in steps:
                 record = step_record(
@@ -185,10 +186,15 @@ class _Stack:
                 self.packages = record.get("packages", self.packages)
 
     def _add_files(
-        self, files: Sequence[tuple[Profile, CopiedFile]], above: Sequence[Layer]
+        self, profile: Profile, files: Sequence[tuple[Profile, CopiedFile]], above: Sequence[Layer]
     ) -> None:
-        profile, entries = self.profile, [entry for _, entry in files]
-        account = not above and (profile.format > 1 or bool(profile.workdir))
+        """With the account of that profile of the chain, whose steps come next."""
+        entries, wanted = (
+            [entry for _, entry in files],
+            (profile.user, profile.workdir, profile.writable),
+        )
+        account = wanted != self.account and (profile.format > 1 or bool(profile.workdir))
+        self.account = wanted
         if entries or account:
             from podbake.images.bake.copied import copied_layer
 

@@ -83,7 +83,7 @@ class _Copier(ExitStack):
                 raise FileExistsError(f"{path} holds the venvs, so it cannot be writable")
             for inside, item in image_items(path, (), self._root, self._tree):
                 uid, _ = self._tree.nodes[whole := _normal(f"{path}/{inside}")].entry.owner
-                if not (inside and uid):
+                if uid != user.uid:
                     self._placed.setdefault(whole, _Placed(item, (user.uid, user.gid)))
 
     def add(self, entry: CopiedFile, items: Items) -> None:

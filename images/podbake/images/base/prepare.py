@@ -23,7 +23,7 @@ from podbake.images.downloads import keep_with
 from podbake.images.image import CONTENT_ANNOTATION, LAYER_TYPE, Layer
 from podbake.images.steps import described, step_record, title_of
 from podbake.images.writer import LAYER_FORMAT, new_layer, recorded_layer
-from podbake.resolver.base_lock import BaseLock, PinSet, SystemPin
+from podbake.resolver.base_lock import BaseLock, PinSet, SystemPin, read_base_lock
 from podbake.resolver.profile import Profile
 
 if TYPE_CHECKING:
@@ -283,6 +283,11 @@ def settle_base_locks(
         path, lock = stage.base_lock_path, stored_lock(stage, cache)
         if locked and not path.exists():
             raise InputError(f"{path}: the base has no lock", f"Run `podbake lock {path.parent}`.")
+        if locked and lock != read_base_lock(path):
+            raise InputError(
+                f"{path} is read-only, and pins of it have moved in this machine's cache",
+                f"Copy {path.parent} under ./profiles, and lock it there.",
+            )
         moved_image = (
             lock
             and not stage.parent
