@@ -69,6 +69,54 @@ def test_a_word_that_does_not_show_is_left_out(read, hiding):
     assert (page.text, page.source) == (TEXT, "text_layer")
 
 
+@pytest.mark.parametrize("dpi", [36, 72, 200])
+@pytest.mark.parametrize(("word", "size"), [("Hidden", 12), ("Hidden", 3), ("I", 12), ("ill", 6)])
+def test_no_word_is_too_small_to_be_hidden_or_to_show(read, word, size, dpi):
+    content = f"{OWN} {written([word], y=100, size=size)}"
+    assert read(pdf(content), dpi=dpi).text == f"{TEXT}\n{word}"
+    [page] = read(pdf(f"{content} 39 99 45 {size} re f"), dpi=dpi).pages
+    assert (page.text, page.source) == (TEXT, "text_layer")
+
+
+def test_a_bar_that_leaves_a_comma_and_the_tips_of_letters_hides_the_word(read):
+    [page] = read(pdf(f"{OWN} {written(['Highly,'], y=100)} 39 99 34.5 8 re f")).pages
+    assert (page.text, page.source) == (TEXT, "text_layer")
+
+
+@pytest.mark.parametrize(
+    "covered",
+    [
+        f"{written(['Name:Hidden'], y=100)} 75.5 96 60 15 re f",
+        f"{written(['Hidden'], y=100)} 1 g 38 96 60 15 re f 0 g {written(['Name'], y=100)}",
+        f"{written(['Hidden'], y=100)} 38 96 60 15 re f 1 g {written(['REMOVED'], y=100)}",
+    ],
+    ids=["half a word", "written over", "a label on the bar"],
+)
+def test_what_is_covered_is_not_given_with_what_shows_in_its_place(read, covered):
+    text = read(pdf(f"{OWN} {covered}")).text
+    assert text.startswith(TEXT) and "Hidden" not in text
+
+
+@pytest.mark.parametrize(
+    "marked",
+    ["{} 38 103 90 .7 re f", "{} 38 99.5 90 1 re f", "38 94 90 18 re f 1 g {}", ".85 g {}"],
+    ids=["struck out", "on a rule", "white on black", "pale"],
+)
+def test_words_that_can_still_be_read_are_kept(read, marked):
+    [page] = read(pdf(f"{OWN} {marked.format(written(['Pay: 12.50 all'], y=100))}")).pages
+    assert (page.text, page.source) == (f"{TEXT}\nPay: 12.50 all", "text_layer")
+
+
+@pytest.mark.parametrize("order", ["{words} {picture}", "{picture} 3 Tr {words}"])
+@pytest.mark.parametrize("width", [120, 240], ids=["a logo's size", "larger"])
+def test_a_picture_is_read_in_place_of_the_words_that_it_hides(read, order, width):
+    picture = deflated(printed(["Paid in full"], (width * 3, 60), at=(10, 10)))
+    words, placed = written(["Wrong words"], 44, 107), f"q {width} 0 0 20 40 100 cm /P Do Q"
+    content = f"{OWN} {order.format(words=words, picture=placed)}"
+    [page] = read(pdf(content, picture=picture)).pages
+    assert (page.text, page.source) == (f"{TEXT}\nPaid in full", "text_layer")
+
+
 def test_print_in_a_picture_beside_the_text_is_read_too(read):
     picture = deflated(printed(LINES[6:], (1000, 250)))
     [page] = read(pdf(f"{OWN} 360 0 0 90 20 60 cm /P Do", picture=picture)).pages

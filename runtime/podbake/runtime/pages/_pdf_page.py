@@ -29,22 +29,36 @@ class PdfPage:
     def __init__(self, native: pdfium.PdfPage, dpi: int, pixels: int) -> None:
         self.native, self._pixels = native, pixels
         width, height = native.get_size()
-        scale = min(
-            dpi / _POINTS_PER_INCH,
-            math.sqrt(pixels / (width * height)),
-            _MAX_SIDE / max(width, height),
-        )
-        # Sizes are rounded up, so a hair too much would resample a scan by a whole pixel.
-        self._scale = scale * (1 - 1e-6)
+        self._scale = self._scale_for(dpi)
         self.frame: tuple[int, int] = (
             math.ceil(width * self._scale),
             math.ceil(height * self._scale),
         )
 
-    def draw(self, zoom: float = 1, turn: int = 0) -> Image.Image:
-        """That many times the frame's size, and with a quarter or half turn undone."""
+    def _scale_for(self, dpi: int) -> float:
+        width, height = self.native.get_size()
+        scale: float = min(
+            dpi / _POINTS_PER_INCH,
+            math.sqrt(self._pixels / (width * height)),
+            _MAX_SIDE / max(width, height),
+        )
+        # Sizes are rounded up, so a hair too much would resample a scan by a whole pixel.
+        return scale * (1 - 1e-6)
+
+    def zoom_for(self, dpi: int) -> float:
+        """What draws it at that resolution, or as near as its size allows."""
+        return self._scale_for(dpi) / self._scale
+
+    def draw(
+        self, zoom: float = 1, turn: int = 0, paper: tuple[int, int, int] | None = None
+    ) -> Image.Image:
+        """That many times the frame's size, and with a quarter or half turn undone.
+
+        On a `paper` of another colour than white, its annotations are left out.
+        """
+        how = {"fill_color": (*paper, 255), "draw_annots": False} if paper else {}
         scale = self._scale * zoom
-        bitmap = self.native.render(scale=scale, rotation=-turn % 360, prefer_bgrx=True)
+        bitmap = self.native.render(scale=scale, rotation=-turn % 360, prefer_bgrx=True, **how)
         # pdfium's fastest layout, which Pillow can look at without a copy, red and blue swapped.
         pixels_of = ((bitmap.width, bitmap.height), bitmap.buffer, "raw")
         view = Image.frombuffer("RGBX", *pixels_of, "RGBX", bitmap.stride, 1)

@@ -31,17 +31,17 @@ from podbake.runtime.pages._layout import (
     printed,
 )
 from podbake.runtime.pages._light import in_grey
+from podbake.runtime.pages._showing import LEAST_DPI, UNSEEN_MODES, EntangledError, Letter, Showing
 from podbake.runtime.pages._survey import survey
 
 if TYPE_CHECKING:
     from podbake.runtime.pages._pdf_page import PdfPage
 
-_CHECKED_AT = 2  # pixels of the frame to one of the picture that the text is checked against
+_CHECKED_AT = 2  # pixels of the frame to one of the picture that drawings are sought in
 _MOST_PICTURE = 0.5  # of the page's area
 _LEAST_PICTURE = 0.02  # a smaller one is a logo or an icon, and is not read
 _MOST_REORDERED = 1500  # lines; putting them in order takes their number squared
 _HYPHENS = "\x02\ufffe"  # pdfium's, for one that ends a line
-_UNSEEN = (raw.FPDF_TEXTRENDERMODE_INVISIBLE, raw.FPDF_TEXTRENDERMODE_CLIP)
 # Annotations that show text of their own, which is not in the layer.
 _WRITTEN_ON = (raw.FPDF_ANNOT_WIDGET, raw.FPDF_ANNOT_FREETEXT)
 
@@ -54,6 +54,7 @@ class _Word(NamedTuple):
     text: str
     box: Rect
     after_break: bool
+    letters: list[Letter]
 
 
 def is_garbage(text: str) -> bool:
@@ -87,8 +88,9 @@ def read_layer(page: "PdfPage") -> tuple[Image.Image, Layout] | None:
         return None
     if is_garbage(" ".join(word.text for word in words)):
         raise RejectedError("its characters are garbage")
-    small = page.draw(1 / _CHECKED_AT, turn).convert("L")
-    shown = [word for word in words if _shows(small, word.box)]
+    drawn = page.draw(1 / _CHECKED_AT, turn)
+    small = drawn.convert("L")
+    shown, hidden = _shown_and_hidden(page, words, drawn, turn)
     if len(shown) < 0.8 * len(words):
         raise RejectedError("much of it is invisible")
     pictures = [within(placing.on_rect(*each.bounds), size) for each in page.pictures]
@@ -98,12 +100,32 @@ def read_layer(page: "PdfPage") -> tuple[Image.Image, Layout] | None:
     layout["lines"] = _lines(loose)
     # A picture may come in bands, so it is their sum that counts.
     large = pictures and sum(each.share for each in page.pictures) >= _LEAST_PICTURE
-    if not (large or layout["phrases"]):
+    # One that hides words is no logo, whatever its size.
+    hiding = [box for box in pictures if not large and any(overlap(box, w.box) for w in hidden)]
+    to_read = pictures if large else hiding
+    if not (to_read or layout["phrases"]):
         return small, layout
     whole = in_grey(page.draw(1, turn))
-    if large:
-        layout["phrases"] += _pictured_print(whole, pictures, words)
+    if to_read:
+        layout["phrases"] += _pictured_print(whole, to_read, shown)
     return whole, layout
+
+
+def _shown_and_hidden(
+    page: "PdfPage", words: list[_Word], small: Image.Image, turn: int
+) -> tuple[list[_Word], list[_Word]]:
+    """What is hidden must stay so at whatever dpi was asked for."""
+    zoom = max(1 / _CHECKED_AT, page.zoom_for(LEAST_DPI))
+    drawn = small if zoom == 1 / _CHECKED_AT else page.draw(zoom, turn)
+    showing = Showing(page, drawn, zoom, turn)
+    shown: list[_Word] = []
+    hidden: list[_Word] = []
+    try:
+        for word in words:
+            (shown if showing.shows(word.letters) else hidden).append(word)
+    except EntangledError:
+        raise RejectedError("some of its words are partly covered or written over") from None
+    return shown, hidden
 
 
 def _check_contents(page: "PdfPage") -> None:
@@ -114,7 +136,9 @@ def _check_contents(page: "PdfPage") -> None:
         if kind in _WRITTEN_ON:
             raise RejectedError("it lacks what was filled in on the page")
     texts = [item for item in page.objects if item.type == raw.FPDF_PAGEOBJ_TEXT]
-    if sum(raw.FPDFTextObj_GetTextRenderMode(item) in _UNSEEN for item in texts) > 0.2 * len(texts):
+    if sum(raw.FPDFTextObj_GetTextRenderMode(item) in UNSEEN_MODES for item in texts) > 0.2 * len(
+        texts
+    ):
         raise RejectedError("it is invisible")
     if sum(picture.share for picture in page.pictures) > _MOST_PICTURE:
         raise RejectedError("the page is mostly a picture")
@@ -148,8 +172,7 @@ def _quarter_turn(page: pdfium.PdfPage, text: pdfium.PdfTextPage) -> int:
 def _words(text: pdfium.PdfTextPage, place: pdfium.PdfMatrix, size: tuple[int, int]) -> list[_Word]:
     handle, words, after_break = text.raw, [], True
     left, right, bottom, top = edges = [ctypes.c_double() for _ in range(4)]
-    letters: list[str] = []
-    boxes: list[tuple[float, ...]] = []
+    letters: list[Letter] = []
     count = text.count_chars()
     for index in range(count + 1):
         code = raw.FPDFText_GetUnicode(handle, index) if index < count else 10
@@ -159,18 +182,19 @@ def _words(text: pdfium.PdfTextPage, place: pdfium.PdfMatrix, size: tuple[int, i
             character = "\ufffd"
         if not character.isspace():
             raw.FPDFText_GetCharBox(handle, index, *edges)
-            letters.append("-" if hyphen else character)
-            boxes.append((left.value, bottom.value, right.value, top.value))
+            bounds = (left.value, bottom.value, right.value, top.value)
+            letters.append(Letter("-" if hyphen else character, bounds))
             if not hyphen:
                 continue
         if letters:
+            characters, boxes = zip(*letters, strict=True)
             # Characters beyond 16 bits may come in halves.
-            word = "".join(letters).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            word = "".join(characters).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
             box = within(place.on_rect(*around(boxes)), size)
             if box[0] < box[2] and box[1] < box[3]:  # not cropped away
-                words.append(_Word(word, box, after_break))
+                words.append(_Word(word, box, after_break, letters))
                 after_break = False
-            letters, boxes = [], []
+            letters = []
         after_break = after_break or hyphen or character in "\r\n"
     return words
 
@@ -183,15 +207,6 @@ def _reduced(box: Rect) -> Rect:
 def _enlarged(box: Rect) -> Rect:
     left, top, right, bottom = (edge * _CHECKED_AT for edge in box)
     return left, top, right, bottom
-
-
-def _shows(picture: Image.Image, box: Rect) -> bool:
-    """Not if it is white on white, or lies under a black bar."""
-    left, top, right, bottom = within(_reduced(box), picture.size)
-    # Its middle, as a bar's own edge is no sign of a word.
-    inset = min(right - left, bottom - top) // 4
-    middle = picture.crop((left + inset, top + inset, right - inset, bottom - inset))
-    return min(middle.size) < 4 or len(set(middle.tobytes())) > 1
 
 
 def _take_drawings(
