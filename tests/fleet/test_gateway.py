@@ -14,6 +14,7 @@ from tests.support import CASES, EXPECTED
 from tests.support.batch import Batch, write_scan
 from tests.support.fleet_pods import LITE, TOKEN, pdf_of, running_gateway, surya_pods
 from tests.support.model_server import SURYA, ModelServer
+from tests.support.scans import pdf, with_a_damaged_page, written, xfa_form_of_two_pages
 from tests.support.text_model import TextModel, copy_labelled
 
 pytestmark = pytest.mark.slow
@@ -60,6 +61,32 @@ def test_a_document_reads_as_on_one_pod_and_so_do_errors(tmp_path):
             await other_routes(gateway)
 
     asyncio.run(scenario())
+
+
+def test_a_pages_source_warning_and_damage_are_told_as_by_one_pod(tmp_path):
+    async def scenario():
+        async with running_gateway(tmp_path, LITE, pods=1, env=ONE_WORKER) as gateway:
+            pod = gateway.store.fleet().pods[0]
+            async with PodClient(pod.url, gateway.store.declared().token) as direct:
+                documents = []
+                for content in (xfa_form_of_two_pages(), with_a_damaged_page()):
+                    reply = await gateway.read(content)
+                    assert reply.status_code == 200, reply.text
+                    documents.append(Document.model_validate(reply.json()))
+                    assert documents[-1] == await direct.read(content)
+            # Neither a file that is only that page, nor a wrong option, is a page's fault.
+            alone = await gateway.read(pdf(written(["lost"]), page="/CropBox [900 900 950 950]"))
+            assert alone.status_code == 400 and "file is damaged" in alone.text
+            assert (await gateway.read(content, engine="tessaract")).status_code == 400
+            return documents
+
+    form, damaged = asyncio.run(scenario())
+    assert [(page.source, page.noted("xfa_form")) for page in form.pages] == [
+        ("text_layer", True)
+    ] * 2
+    assert [warning[:7] for warning in form.warnings if "XFA" in warning] == ["Page 1:", "Page 2:"]
+    assert [page.text for page in damaged.pages] == ["court order", "", "paper"]
+    assert [each.page for each in damaged.unread_pages] == [1]
 
 
 async def other_routes(gateway):

@@ -3,6 +3,7 @@
 import io
 import random
 
+import pypdfium2
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 
 from tests.support import CASES, EXPECTED
@@ -128,3 +129,19 @@ def pdf(content, *, box="0 0 450 300", page="", face="", picture=None):
         file += b"%d 0 obj\n%b\nendobj\n" % (number, each)
     trailer = f"trailer << /Root 1 0 R /Size {len(objects) + 1} >>\nstartxref\n{len(file)}\n%%EOF\n"
     return file + (table + trailer).encode()
+
+
+def with_a_damaged_page():
+    """A PDF whose second page is cropped to nothing, between two with text of their own."""
+    whole, file = pypdfium2.PdfDocument.new(), io.BytesIO()
+    for text, keys in (("court order", ""), ("lost", "/CropBox [900 900 950 950]"), ("paper", "")):
+        whole.import_pages(pypdfium2.PdfDocument(pdf(written([text]), page=keys)))
+    whole.save(file)
+    return file.getvalue()
+
+
+def xfa_form_of_two_pages():
+    with pypdfium2.PdfDocument(SCANS / "xfa_placeholder.pdf") as form:
+        form.import_pages(pypdfium2.PdfDocument(pdf(written(["Please wait"]))))
+        form.save(file := io.BytesIO())
+    return file.getvalue()

@@ -1,9 +1,11 @@
 import json
+import re
 
 import pytest
 
 from tests.support.batch import finish, wait_for, write_corpus, write_scan
 from tests.support.pod import pod_process
+from tests.support.scans import with_a_damaged_page, xfa_form_of_two_pages
 
 pytestmark = pytest.mark.slow
 
@@ -34,3 +36,15 @@ def test_two_pods_share_the_pages_and_one_dies(batch, tmp_path):
     assert [failure["file"] for failure in summary["failures"]] == ["empty.pdf"]
     assert f"worker_01 was lost: {second.client.url} did not answer" in result.stderr
     assert env["PODBAKE_API_TOKEN"] not in json.dumps(summary)
+
+
+def test_a_damaged_page_costs_only_itself_and_a_form_keeps_its_warning(batch, tmp_path):
+    (batch.source / "damaged.pdf").write_bytes(with_a_damaged_page())
+    (batch.source / "form.pdf").write_bytes(xfa_form_of_two_pages())
+    (tmp_path / "pod").mkdir()
+    with pod_process(tmp_path / "pod", {"PODBAKE_TESSERACT_INSTANCES": 1}) as pod:
+        result = batch.run("--pods", pod.client.url)
+    [failure] = batch.summary()["failures"]
+    assert "The page is damaged" in json.dumps(failure), result
+    assert re.findall(r"pages? [0-9-]+", failure["why"].lower()) == ["page 2"], failure
+    assert "XFA" in json.dumps(batch.metrics("form"))

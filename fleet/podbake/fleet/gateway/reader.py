@@ -99,9 +99,9 @@ class FleetReader:
         self, path: Path, index: int, options: ReadOptions, pod: Pod
     ) -> tuple[PageOutcome, Document]:
         # Split only once a pod is free, so that a long queue holds no pages in memory.
-        content = await self._rasteriser.split(path, index)
         try:
-            return await self._client(pod).read_page(content, index, options, poll=self._poll)
+            async with self._rasteriser.split_off(path, index) as content:
+                return await self._client(pod).read_page(content, index, options, poll=self._poll)
         except Unauthorised as error:
             raise OcrError(f"{pod.name} refuses the fleet's token") from error
 

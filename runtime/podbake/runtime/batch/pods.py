@@ -73,7 +73,8 @@ class _Pod:
     async def _read(self, source: Source, options: ReadOptions, index: int) -> Reading:
         async with self._turns:
             try:
-                return await self._send(await self.rasteriser.split(source, index), index, options)
+                async with self.rasteriser.split_off(source, index) as page:
+                    return await self._send(page, index, options)
             except OcrError as error:
                 if isinstance(error, BadRequest | Unavailable) and not isinstance(error, TooLarge):
                     raise

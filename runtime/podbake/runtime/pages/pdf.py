@@ -52,9 +52,17 @@ class PdfFile:
         return self.page(index, dpi, pixels).draw()
 
     def split(self, index: int) -> bytes:
+        """This may change the open document, which is then fit only to be closed."""
         if len(self) == 1:
             self._stream.seek(0)
             return self._stream.read()
+        if self.is_dynamic_form:
+            # A copied page would no longer say that it is a placeholder, so the others go instead.
+            for other in reversed(range(len(self))):
+                if other != index:
+                    self._pdf.del_page(other)
+            self._pdf.save(output := io.BytesIO())
+            return output.getvalue()
         if self._pdf.get_formtype() != pdfium.raw.FORMTYPE_NONE:
             # A copied page leaves the form behind, so its values become part of the page first.
             self._show_form_values()

@@ -1,13 +1,14 @@
 """A pool of child processes that count, render, prepare and split pages."""
 
 import asyncio
+import re
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 Source = bytes | Path
 # glibc would give each page's bitmaps back, and faulting them in again costs as much as drawing.
 _KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
+# How a pod of any version refuses a file that it cannot open or draw, with the cause if it has one.
+_DAMAGED = re.compile(r"The (?:file|PDF) (?:is damaged( \(.*\))?|has no pages)")
 
 
 @dataclass(frozen=True)
@@ -141,6 +144,17 @@ class Rasteriser:
     async def split(self, source: Source, index: int) -> bytes:
         """That page as a file of its own, which renders the same."""
         return bytes((await self._ask(source, do="split", index=index))[1])
+
+    @asynccontextmanager
+    async def split_off(self, source: Source, index: int) -> AsyncIterator[bytes]:
+        """`split`, to be read elsewhere. There a damaged page is a damaged file, but not here."""
+        page = await self.split(source, index)
+        try:
+            yield page
+        except BadRequest as error:
+            if (damage := _DAMAGED.search(error.detail)) and await self.count(source) > 1:
+                raise PageFailed(f"The page is damaged{damage[1] or ''}") from error
+            raise
 
     def close(self) -> None:
         while self._idle:
