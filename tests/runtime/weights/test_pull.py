@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import random
+import shutil
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -44,7 +45,7 @@ def folder(settings):
 
 
 def files_in(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
 
 class Tally:
@@ -120,6 +121,43 @@ def test_what_the_user_changed_after_a_pull_is_left_alone(hub, settings, folder,
     with pytest.raises(InputError, match="has changed since it was pulled"):
         pull_weights("granite", settings, "main")
     assert files_in(folder) == FILES | {name: tuned}
+
+
+def test_a_plain_pull_does_not_vouch_for_changed_files(hub, settings, folder):
+    pull_weights("granite", settings)
+    os.utime(folder / "model.safetensors", (0, 0))  # as a copy of the volume may leave it
+    assert not pull_weights("granite", settings)[0].downloaded
+    (folder / "model.safetensors").write_bytes(tuned := WEIGHTS[::-1])
+    os.utime(folder / "model.safetensors", (0, 0))
+    with pytest.raises(InputError, match=r"has changed since it was pulled.*model\.safetensors"):
+        pull_weights("granite", settings)
+    assert files_in(folder) == FILES | {"model.safetensors": tuned}
+
+
+def test_a_plain_pull_brings_back_a_missing_file_from_the_same_commit(hub, settings, folder):
+    pull_weights("granite", settings)
+    hub.publish(MODEL, {"config.json": b"newer"})
+    (folder / "model.safetensors").unlink()
+    [pulled] = pull_weights("granite", settings)
+    assert (pulled.downloaded, pulled.revision, files_in(folder)) == (True, PINNED, FILES)
+
+
+def test_models_of_one_name_and_two_owners_are_kept_apart(hub, tmp_path):
+    def pull(model):
+        hub.publish(model, {"config.json": model.encode()})
+        return pull_weights("vllm", Settings(data=tmp_path, vllm={"model": model}))[0].path
+
+    first = pull("a/model")
+    assert weights_source("b/model", tmp_path) == "b/model"
+    second = pull("b/model")
+    for model, path in (("a/model", first), ("b/model", second)):
+        assert weights_source(model, tmp_path) == str(path)
+        assert files_in(path) == {"config.json": model.encode()}
+
+    shutil.rmtree(first)
+    first.mkdir()  # and filled by hand, for a model of any owner
+    assert weights_source("c/model", tmp_path) == str(tmp_path / "models/model")
+    assert weights_source("b/model", tmp_path) == str(second)
 
 
 def test_a_listing_cannot_name_a_file_outside_the_folder(hub, settings):

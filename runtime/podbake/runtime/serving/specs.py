@@ -1,6 +1,7 @@
 """What to serve and how: from settings to a command line."""
 
 import json
+import os
 import shlex
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ ENVIRONMENT_DEFAULTS = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 _TRITON = "TRITON_ATTN"
+ORIGIN_FILE = ".pulled-from"  # names the model, inside its folder so that it goes when that does
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,18 @@ def weights_folder(model: str, data: Path) -> Path:
     """Where a model's files are looked for before its hub is asked."""
     if is_folder(model):
         return Path(model).expanduser().absolute()
-    return data / "models" / model.rpartition("/")[2]
+    usual = data / "models" / model.rpartition("/")[2]
+    with_owner = data / "models" / model.replace("/", "--")
+    return with_owner if os.path.isdir(with_owner) or _holds_another(usual, model) else usual
+
+
+def _holds_another(folder: Path, model: str) -> bool:
+    """A folder that was filled by hand names no model, and stands for any owner's."""
+    try:
+        origin = (folder / ORIGIN_FILE).read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return False
+    return origin.strip().lower() != model.lower()
 
 
 def weights_source(model: str, data: Path) -> str:
