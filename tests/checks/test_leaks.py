@@ -14,8 +14,10 @@ from podbake.checks.scan.secrets import SecretSearch, secret_in_setting
 from podbake.checks.scan.weights import weights_format
 from podbake.core.manifest import MANIFEST_PATH
 from podbake.images.contents import CHUNK, Entry, read_manifest
+from podbake.images.environment import environment_of
+from podbake.resolver.loader import load_profile
 from tests.checks.secret_samples import HARMLESS, LEAKS
-from tests.support import CASES, EXPECTED
+from tests.support import CASES, EXPECTED, ROOT
 from tests.support.handmade import BASE, SITE, Wheel, case_wheels, handmade, waiver
 from tests.support.layers import hardlink, image_of, layer_of, tar_of
 
@@ -289,6 +291,20 @@ def test_settings_in_the_environment_fail_unless_waived(bench):
     assert bench.findings("no-configs", config=config, tail=tail) == [
         "the image's config sets UV_INDEX_URL"
     ]
+
+
+@pytest.mark.parametrize("added", ["", '[env]\nPODBAKE_DEFAULT_ENGINE = "paddle"'])
+def test_the_documented_paddle_gpu_profile_sets_nothing_until_a_setting_is_added(bench, added):
+    page = (ROOT / "docs/engines.md").read_text(encoding="utf-8")
+    text = page.split("# profiles/paddle-gpu/profile.toml\n")[1].split("```")[0]
+    (folder := bench.root / "paddle-gpu").mkdir()
+    (folder / "profile.toml").write_text(text + added)
+    # Without venvs, which add only search paths and NVIDIA's variables, it needs no lock.
+    environment = environment_of(load_profile(folder), {}, venvs=False)
+    assert "PODBAKE_DATA" in environment
+    config = {"Env": [f"{name}={value}" for name, value in environment.items()]}
+    expected = ["the image's config sets PODBAKE_DEFAULT_ENGINE"] if added else []
+    assert bench.findings("no-configs", config=config) == expected
 
 
 def test_the_samples_are_told_apart():
