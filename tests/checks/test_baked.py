@@ -198,7 +198,7 @@ def test_after_a_bump_only_that_venvs_probes_run(baked, probed, cache, monkeypat
     ran, running = [], sandbox.running
 
     def watched(*arguments):
-        ran.append(arguments[-2][0].split("/")[-3])
+        ran.append(arguments[-3][0].split("/")[-3])
         return running(*arguments)
 
     monkeypatch.setattr(sandbox, "running", watched)
@@ -206,6 +206,24 @@ def test_after_a_bump_only_that_venvs_probes_run(baked, probed, cache, monkeypat
         profile = declaring(profile, *PROBED, probes={"bump": "print('bump')"})
         assert run_checks(profile, image, cache, only=["probes"]).passed
     assert sorted(ran) == ["app", "app", "other"]
+
+
+def test_a_venv_on_the_path_counts_only_for_a_probe_that_starts_its_python(
+    baked, probed, cache, monkeypatch
+):
+    ran, running = [], sandbox.running
+
+    def watched(*arguments):
+        ran.append(arguments[-3][-1].rpartition("# ")[2])
+        return running(*arguments)
+
+    monkeypatch.setattr(sandbox, "running", watched)
+    probes = {"a": "pass # alone", "b": "import os; assert not os.system('python -c 1') # starts"}
+    for profile, image in (probed, baked({**PROBED, "app": "twin_changed"})):
+        settings = {**image.config["config"], "Env": [f"PATH={profile.venvs['app'].path}/bin"]}
+        profile = declaring(profile, "other", probes=probes)
+        assert run_checks(profile, image_of(image.layers, settings), cache, only=["probes"]).passed
+    assert sorted(ran) == ["alone", "starts", "starts"]
 
 
 def test_a_pass_outlives_nothing_that_a_run_can_see(probed, cache):

@@ -5,9 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
+from itertools import product
+from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from podbake.checks._tripwires import tripwires
 from podbake.checks.files import Files
 from podbake.checks.installed import InstalledVenv
 from podbake.checks.report import CannotRun, Finding
@@ -19,7 +22,7 @@ from podbake.core.platform import usable_cores
 from podbake.core.progress import Progress
 from podbake.images import sandbox
 from podbake.images.image import Image
-from podbake.images.launch import Outcome, Running
+from podbake.images.launch import Mount, Outcome, Running
 from podbake.images.rootfs import held_rootfs
 from podbake.resolver.profile import Profile
 
@@ -29,7 +32,9 @@ if TYPE_CHECKING:
 TIMEOUT = 600.0
 _AT_ONCE = 4  # each may import torch
 _LINES_SHOWN = 6
-_Start = Callable[[Sequence[str], Mapping[str, str]], AbstractContextManager[Running]]
+_Start = Callable[
+    [Sequence[str], Mapping[str, str], Sequence[Mount]], AbstractContextManager[Running]
+]
 
 
 class Script(NamedTuple):
@@ -66,6 +71,7 @@ class Runner:
     def __init__(self, subject: _Subject) -> None:
         self.subject = subject
         self._fingerprints: dict[str, str] = {}
+        self._root: Path | None = None  # once the sandbox has been chosen
 
     def failures(self, title: str, scripts: Sequence[Script]) -> list[Finding]:
         """Run each script that has not passed before on the same files."""
@@ -76,9 +82,9 @@ class Runner:
         trials = {one: [*map(self._trial, parts)] for one, parts in joined.items()}
         due = [one for one, parts in trials.items() if not any(map(self._has_passed, parts))]
         self.failures(title, due)
-        for one in due:
-            for part in trials[one] if self._has_passed(self._trial(one)) else ():
-                self.subject.cache.remember("probe-results", self._key(part), True)
+        for one, alone in product(due, (True, False)):
+            for part in trials[one] if self._recall(self._trial(one), alone) else ():
+                self.subject.cache.remember("probe-results", self._key(part, alone), True)
 
     def _trial(self, script: Script) -> Trial:
         # An image that optimises would drop every `assert` of a probe.
@@ -90,7 +96,10 @@ class Runner:
         return Trial(script.venv, command, judge, script.venv, script.success, env)
 
     def _has_passed(self, trial: Trial) -> bool:
-        return bool(self.subject.cache.recall("probe-results", self._key(trial)))
+        return self._recall(trial, alone=True) or self._recall(trial, alone=False)
+
+    def _recall(self, trial: Trial, alone: bool) -> bool:
+        return bool(self.subject.cache.recall("probe-results", self._key(trial, alone)))
 
     def faults(self, title: str, trials: Sequence[Trial]) -> list[str]:
         """Run each trial that has not passed before on the same files."""
@@ -101,13 +110,14 @@ class Runner:
         start = self._start
 
         def run(trial: Trial) -> str | None:
-            try:
-                with start(trial.command, trial.env) as container:
-                    fault = trial.judge(container)
-            except PodbakeError as error:
-                raise CannotRun(error.message, error.hint or sandbox.HINT) from error
-            if not fault:
-                cache.remember("probe-results", self._key(trial), True)
+            with tripwires(self._root, self._neighbours(trial)) as wires:
+                try:
+                    with start(trial.command, trial.env, wires.mounts) as container:
+                        fault = trial.judge(container)
+                except PodbakeError as error:
+                    raise CannotRun(error.message, error.hint or sandbox.HINT) from error
+                if not fault:
+                    cache.remember("probe-results", self._key(trial, wires.untouched), True)
             return fault
 
         with (
@@ -121,17 +131,27 @@ class Runner:
         """False where the sandbox must do with one id, so that every file is the user's."""
         return sandbox.has_owners() or self._docker is not None
 
-    def _key(self, trial: Trial) -> str:
+    def _neighbours(self, trial: Trial) -> list[str]:
+        """The other venvs that the image's settings name only for their programs, on PATH."""
+        settings = self.subject.image.settings
+        on_path = settings.environment.get("PATH", "").split(":")
+        others = (venv.path for name, venv in self.subject.venvs.items() if name != trial.venv)
+        named = str((settings.env, settings.workdir, settings.volumes))
+        return [path for path in others if named.count(path) == on_path.count(f"{path}/bin") > 0]
+
+    def _key(self, trial: Trial, alone: bool) -> str:
+        """A trial that ran `alone` started no neighbour's Python, and saw only their programs."""
         subject, settings = self.subject, self.subject.image.settings
         asked = (trial.command, dict(trial.env), trial.terms, self._empty_folders)
         config = (settings.env, settings.user, settings.workdir, settings.volumes)
         if trial.venv is None or "/opt/podbake" in str([trial.command[1:], trial.terms]):
             seen = [subject.image.digest]
         else:
-            subject.venv(trial.venv)
-            paths = {name: venv.path for name, venv in subject.venvs.items()}
-            used = [name for name in paths if name == trial.venv or paths[name] in str(config)]
-            parts = ["/", *map(paths.__getitem__, used), *[RUNTIME_PATH] * (trial.venv == "main")]
+            own, idle = subject.venv(trial.venv).path, self._neighbours(trial) * alone
+            paths = (venv.path for venv in subject.venvs.values())
+            used = [path for path in paths if path == own or path in str(config)]
+            parts = ["/", *(f"{path}/bin" if path in idle else path for path in used)]
+            parts += [RUNTIME_PATH] * (f"{VENVS_PATH}/main" in parts)
             seen = [*map(self._fingerprint, parts)]
         return key_of(rules_digest(), self.real_owners, asked, config, seen)
 
@@ -179,13 +199,14 @@ class Runner:
                 container.require_processor(client, tag, image.architecture)
             except PodbakeError as error:
                 raise CannotRun(error.message, error.hint or sandbox.HINT) from error
-            return partial(container.running, client, tag, folders)
+            return lambda command, env, _: container.running(client, tag, folders, command, env)
         if reason:
             raise CannotRun(f"{reason}, and no Docker engine answers", sandbox.HINT)
         held = held_rootfs(
             image.layers, subject.cache, subject.progress, subject.files.tree, mounted=True
         )
-        return partial(sandbox.running, image, subject.enter_context(held), user, folders)
+        self._root = root = subject.enter_context(held)
+        return partial(sandbox.running, image, root, user, folders)
 
 
 def _ends_well(script: Script, container: Running) -> str | None:

@@ -310,12 +310,14 @@ def running(
     empty_folders: Sequence[str],
     command: Sequence[str],
     env: Mapping[str, str],
+    mounts: Sequence[Mount] = (),
 ) -> Iterator[Running]:
     """A container with no network but its own loopback, which is killed when the block ends."""
     ours, theirs = socket.socketpair()
     with ours, theirs, own_hosts() as hosts, _logged() as log:
         job = _container(image, user, command, env)
-        job = replace(job, mounts=[hosts], empty_folders=empty_folders, announce=theirs.fileno())
+        job = replace(job, mounts=[hosts, *mounts], empty_folders=empty_folders)
+        job = replace(job, announce=theirs.fileno())
         with started(root, job, **log.streams) as jail:
             theirs.close()
             if not (descriptors := socket.recv_fds(ours, 1, 1)[1]):
