@@ -1,5 +1,6 @@
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -37,6 +38,22 @@ def slow_stream(after_first_event):
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield {"vllm.server_url": f"http://127.0.0.1:{server.server_port}", "vllm.model": "m"}
         server.shutdown()
+
+
+def test_two_chats_are_in_flight_at_once(tmp_path):
+    both = threading.Barrier(2)
+
+    def finish(handler):
+        both.wait(300)
+        handler.wfile.write(b"0\r\n\r\n")
+
+    with (
+        slow_stream(finish) as settings,
+        pod_in_thread(tmp_path, settings) as pod,
+        ThreadPoolExecutor() as threads,
+    ):
+        replies = list(threads.map(lambda _: pod.post(CHAT, json=HELLO), range(2)))
+    assert [reply.text for reply in replies] == ["data: 1\n\n"] * 2
 
 
 def test_managed_model_starts_on_demand_and_answers(tmp_path):

@@ -135,6 +135,6 @@ def test_a_page_says_where_its_text_came_from_and_what_is_wrong_with_it(visit, p
 
     read(tab, (CASES / "scans/photo_page.pdf").read_bytes())
     button(tab.get_by_role("group", name="Pages without print"), "Go to page 2").click()
-    expect(text.locator(".notice:not(.warn)")).to_contain_text("no print")
+    expect(text.locator(".notice:not(.warn)")).to_contain_text("only marks or a picture")
     expect(tab.get_by_role("group", name="Blank pages")).to_have_count(0)
     expect(tab.get_by_role("alert")).to_have_count(0)

@@ -61,11 +61,12 @@ def engine(pod, name):
 def remains_of(pod, leader):
     """Each process of that group, each that watches it, and any zombie."""
     listing = (
-        "import os, psutil\n"
-        "for p in psutil.process_iter(['status', 'cmdline']):\n"
-        f"    watches = (p.info['cmdline'] or [])[-2:] == ['tether', '{leader}']\n"
-        f"    if watches or os.getpgid(p.pid) == {leader} or p.info['status'] == 'zombie':\n"
-        "        print(p.pid, p.info)"
+        "import pathlib\n"
+        "for p in pathlib.Path('/proc').glob('[0-9]*'):\n"
+        "    state, _, group = (p / 'stat').read_text().rpartition(')')[2].split()[:3]\n"
+        "    words = (p / 'cmdline').read_text().split(chr(0))[:-1]\n"
+        f"    if words[-2:] == ['tether', '{leader}'] or group == '{leader}' or state == 'Z':\n"
+        "        print(p.name, state, words)"
     )
     result = pod.host.run("%s -c %s", PYTHON, listing)
     # A process that ends under the listing fails it.

@@ -91,10 +91,8 @@ async def _ask_default(
     async with service.engines.servers.default((body or {}).get("model")) as endpoint:
         method = "GET" if body is None else "POST"
         content = b"" if body is None else json.dumps(body | {"model": endpoint.name}).encode()
-        async with (
-            service.http(external=endpoint.external) as http,
-            ask(http, method, f"{endpoint.url}/{path}", endpoint.key, content) as reply,
-        ):
+        http = service.http(external=endpoint.external)
+        async with ask(http, method, f"{endpoint.url}/{path}", endpoint.key, content) as reply:
             yield reply
 
 
