@@ -8,7 +8,7 @@ import pytest
 
 from podbake import pipeline
 from podbake.resolver.loader import load_profile
-from podbake.resolver.profile_file import read_profile_file
+from podbake.resolver.profile_reading import read_profile_file
 from tests.support import ROOT
 
 PAGES = {

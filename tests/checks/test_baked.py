@@ -266,7 +266,7 @@ def test_mounts_reach_into_a_read_only_root(probed, cache, tmp_path):
 ATTACHED = """
 import pathlib, sys
 from podbake.images.layout import read_layout
-from podbake.images.sandbox import run_attached
+from podbake.images.attached import run_attached
 from podbake.core.cache import Cache
 layout, cache, data = map(pathlib.Path, sys.argv[1:])
 script = 'trap "exit 7" TERM; echo $$ $WORD > /cache/note; echo up; sleep 600 & wait'

@@ -1,7 +1,7 @@
 """The prune or the waiver that would settle a failed check, as text to paste into a profile."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 import tomli_w
@@ -67,3 +67,7 @@ def _can_prune(path: str, venv: Venv, subject: Subject) -> bool:
     if not node or path.rpartition("/")[0].endswith(".dist-info"):
         return False
     return subject.origins[node.layer] == "wheels"
+
+
+def is_waived(check: str, finding: Finding, waivers: Iterable[Waiver]) -> bool:
+    return any(waiver.check == check and covers(waiver, finding) for waiver in waivers)

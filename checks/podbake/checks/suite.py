@@ -1,12 +1,12 @@
 """Running the checks on an image."""
 
 import importlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import filterfalse
 
-from podbake.checks.remedies import covers, remedies
+from podbake.checks.remedies import is_waived, remedies
 from podbake.checks.report import CannotRun, Finding, Report, Result, Status, Verdict
 from podbake.checks.scan import rules_digest
 from podbake.checks.subject import Subject
@@ -111,7 +111,3 @@ def _key(check: Check, subject: Subject) -> str:
     asked = repr(replace(profile, parent=None, waivers=waivers, venvs=venvs))
     ran = check.runs_code != "never" and subject.runs_code and [subject.runner.real_owners]
     return key_of(repr(check), subject.image.digest, rules_digest(), ran, asked)
-
-
-def is_waived(check: str, finding: Finding, waivers: Iterable[Waiver]) -> bool:
-    return any(waiver.check == check and covers(waiver, finding) for waiver in waivers)

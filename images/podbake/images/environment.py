@@ -6,7 +6,7 @@ from podbake.core.manifest import DATA_PATH, PYTHONS_PATH
 from podbake.images.image import SYSTEM_PATH
 from podbake.resolver.freshness import require_current
 from podbake.resolver.profile import Profile
-from podbake.resolver.profile_file import unknown_name
+from podbake.resolver.profile_reading import unknown_name
 from podbake.resolver.templates import expand, literal
 from podbake.resolver.torch import is_cuda_package
 

@@ -85,7 +85,7 @@ def _start(
     cache: Cache,
     progress: Progress,
 ) -> int:
-    from podbake.images import container, daemon, sandbox
+    from podbake.images import attached, container, daemon
 
     name = default_tag(profile).partition(":")[0]
     with cache.in_use():
@@ -98,7 +98,7 @@ def _start(
             if options.gpus:
                 raise InputError("--gpus needs Docker, and no engine answers", "Start Docker.")
             given = [mount.source for mount in options.mounts if mount.target == DATA_PATH]
-            return sandbox.run_attached(
+            return attached.run_attached(
                 image,
                 cache,
                 options.command,

@@ -189,7 +189,7 @@ def build_named_venv(
         into = into or Path(os.environ.get("PODBAKE_DATA", DATA_PATH), "venvs", name)
         return into, build_venv(lock, into, progress=progress, show_log=True)
     from podbake.resolver.loader import load_profile
-    from podbake.resolver.profile_file import did_you_mean
+    from podbake.resolver.profile_reading import did_you_mean
     from podbake.resolver.resolve import write_missing_lock
 
     loaded, cache, into = load_profile(profile), Cache.default(), into or home_venv(name)

@@ -26,10 +26,9 @@ from podbake.resolver.profile_file import (
     StepTable,
     VenvTable,
     WaiverTable,
-    did_you_mean,
     parse_duration,
-    read_profile_file,
 )
+from podbake.resolver.profile_reading import did_you_mean, read_profile_file
 from podbake.resolver.templates import literal
 
 FILE_NAME = "profile.toml"

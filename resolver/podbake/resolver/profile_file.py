@@ -1,20 +1,17 @@
-"""The format of profile.toml, and its validation."""
+"""The format of profile.toml: its keys, and what each may hold."""
 
 import re
-from collections.abc import Iterator, Mapping
 from datetime import date
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from podbake.core.checks import ALL_CHECKS
 from podbake.core.errors import InputError
-from podbake.core.files import read_toml
 from podbake.core.platform import ARCHITECTURES, parse_architecture
-from podbake.core.text import closest, parse_size, redact
-from podbake.resolver.templates import expand
+from podbake.core.text import parse_size
 
 PROFILE_VERSION = 2
 FORMAT_2_HINT = "Put `format = 2` on the profile's first line."
@@ -111,7 +108,7 @@ def _since_2(default: Any, description: str) -> Any:
     return Field(default, description=description, json_schema_extra={"x-format": 2})
 
 
-class _Table(BaseModel):
+class Table(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         strict=True,
@@ -121,7 +118,7 @@ class _Table(BaseModel):
     )
 
 
-class WaiverTable(_Table):
+class WaiverTable(Table):
     """An exception to a check."""
 
     check: WaivableCheck = Field(description="The check that it relaxes")
@@ -136,7 +133,7 @@ class WaiverTable(_Table):
     )
 
 
-class BaseTable(_Table):
+class BaseTable(Table):
     """What lies under the venvs."""
 
     debian: Literal["bookworm", "trixie"] | None = Field(
@@ -155,19 +152,19 @@ class BaseTable(_Table):
     )
 
 
-class IndexTable(_Table):
+class IndexTable(Table):
     """A package index, which serves only the packages that a venv's `sources` bind to it."""
 
     url: Address = Field(description="Its address, never with a password")
 
 
-class ProbeFile(_Table):
+class ProbeFile(Table):
     """A probe that is kept in a file."""
 
     file: str = Field(description="A Python file, relative to the profile")
 
 
-class VenvTable(_Table):
+class VenvTable(Table):
     """An isolated venv, locked in NAME.lock and baked at /opt/podbake/venvs/NAME."""
 
     from_: str | None = Field(None, description="Take that profile's venv of this name, whole")
@@ -218,7 +215,7 @@ class VenvTable(_Table):
     )
 
 
-class FileTable(_Table):
+class FileTable(Table):
     """A file or a folder to copy into the image."""
 
     source: str = Field(
@@ -241,7 +238,7 @@ class FileTable(_Table):
     ignore: list[str] = _since_2([], "What to leave out of a folder, as in .dockerignore")
 
 
-class StepTable(_Table):
+class StepTable(Table):
     """A command whose changes to the image become a layer."""
 
     run: Command = Field(description="A line for /bin/sh, or a program with its arguments")
@@ -254,7 +251,7 @@ class StepTable(_Table):
     before_venvs: bool = Field(False, description="Run it on the base, before venvs and files")
 
 
-class HealthcheckTable(_Table):
+class HealthcheckTable(Table):
     """How an engine tells that the container is healthy."""
 
     cmd: Command = Field(description="A line for /bin/sh, or a program with its arguments")
@@ -268,7 +265,7 @@ class HealthcheckTable(_Table):
     retries: int | None = Field(None, ge=1, description="Failures in a row that make it unhealthy")
 
 
-class ProfileFile(_Table):
+class ProfileFile(Table):
     """A podbake profile."""
 
     format: int = Field(1, ge=1, description="The version of this format")
@@ -325,7 +322,7 @@ class ProfileFile(_Table):
     step: list[StepTable] = _since_2([], "Commands to run, in order")
 
 
-_TABLES: dict[str, type[_Table]] = {
+TABLES: dict[str, type[Table]] = {
     "base": BaseTable,
     "venv": VenvTable,
     "waiver": WaiverTable,
@@ -335,82 +332,6 @@ _TABLES: dict[str, type[_Table]] = {
     "healthcheck": HealthcheckTable,
     "step": StepTable,
 }
-# What is code or prose, or is expanded only once the base's environment is known.
-_NEVER_EXPANDED = {"args", "env", "probes", "description", "reason"}
-_COMMANDS = {"entrypoint", "cmd", "run"}
-
-
-def did_you_mean(word: str, choices: list[str]) -> str:
-    close = closest(word.replace("_", "-"), choices)
-    return f'did you mean "{close}"?' if close else f"choose from {', '.join(choices)}"
-
-
-def _describe(problem: Any) -> str:
-    location = [part for part in problem["loc"] if part != "[key]"]
-    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)[1:]
-    if problem["type"] != "extra_forbidden":
-        return f"{key}: {problem['msg'].removeprefix('Value error, ')}"
-    nested = location[2] if location[0] == "venv" and location[3:] else location[0]
-    table = _TABLES[nested] if location[1:] else ProfileFile
-    keys = [str(field.alias) for field in table.model_fields.values()]
-    return f"unknown key {key}; {did_you_mean(location[-1], keys)}"
-
-
-def _expanded(value: Any, key: str, args: Mapping[str, str]) -> Any:
-    """A step's line is left to its shell, which is given the arguments as variables."""
-    if key in _NEVER_EXPANDED or (key == "run" and isinstance(value, str)):
-        return value
-    if isinstance(value, dict):
-        named = key in ("venv", "labels")  # their keys are the user's own names
-        return {name: _expanded(item, name * (not named), args) for name, item in value.items()}
-    if isinstance(value, list):
-        items = (_expanded(item, "cmd" if key in _COMMANDS else key, args) for item in value)
-        return list(items)
-    return expand(value, args, lenient=key in _COMMANDS) if isinstance(value, str) else value
-
-
-def _keys_of_format_2(table: object) -> Iterator[str]:
-    if isinstance(table, _Table):
-        for name in sorted(table.model_fields_set):
-            field = type(table).model_fields[name]
-            yield from [str(field.alias)] if field.json_schema_extra else []
-            yield from _keys_of_format_2(getattr(table, name))
-    elif isinstance(table, dict | list):
-        for item in table.values() if isinstance(table, dict) else table:
-            yield from _keys_of_format_2(item)
-
-
-def read_profile_file(
-    path: Path, args: Mapping[str, str] | None = None, document: dict[str, Any] | None = None
-) -> ProfileFile:
-    """`args` replace the defaults of the file's own, and add those that it inherits."""
-    document = read_toml(path) if document is None else document
-    if not document:
-        raise InputError(f"{path}: the profile is empty", "Declare a venv, or a [base].")
-    version = document.get("format")
-    if isinstance(version, int) and version > PROFILE_VERSION:
-        raise InputError(f"{path}: profile format {version} is too new", "Upgrade podbake.")
-    try:
-        if version == 2:
-            own = ProfileFile.model_validate({"args": document.get("args", {})}).args
-            document = _expanded(document, "", {**own, **(args or {})})
-        file = ProfileFile.model_validate(document)
-    except ValidationError as error:
-        problems = "\n".join(f"{path}: {_describe(problem)}" for problem in error.errors())
-        raise InputError(redact(problems), "`podbake schema` lists every key.") from None
-    except KeyError as unknown:
-        raise unknown_name(path, unknown) from None
-    if file.format < 2 and (key := next(_keys_of_format_2(file), None)):
-        raise InputError(f"{path}: `{key}` is a key of format 2", FORMAT_2_HINT)
-    return file
-
-
-def unknown_name(path: Path, unknown: KeyError) -> InputError:
-    name = unknown.args[0]
-    return InputError(
-        f"{path}: ${{{name}}} names no argument or variable",
-        f"Declare it under `args`, or write $${{{name}}} to keep the text as it is.",
-    )
 
 
 def profile_schema() -> dict[str, Any]:

@@ -2,10 +2,11 @@
 
 import posixpath
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from podbake.checks.programs import Programs
-from podbake.checks.remedies import covers
+from podbake.checks.remedies import is_waived
 from podbake.checks.report import CONFIG_PATH, Finding, Verdict
 from podbake.checks.subject import Subject
 from podbake.core.manifest import BOOT_COMMAND, DATA_PATH
@@ -24,11 +25,12 @@ _HINT = "Try it with `podbake run PROFILE`. Waive a run that needs a database or
 
 def check(subject: Subject) -> Verdict:
     findings = [*_config_faults(subject), *_dangling_links(subject)]
-    sound = all(finding.note or _is_waived(finding, subject) for finding in findings)
+    waived = partial(is_waived, "starts", waivers=subject.profile.waivers)
+    sound = all(finding.note or waived(finding) for finding in findings)
     summary, unrun = "its command, user, working folder and links", False
     for name, trial in _trials(subject):
         left_out = Finding(f"{trial.title} was not run", f"{RUN_PATH}/{name}")
-        if _is_waived(left_out, subject):
+        if waived(left_out):
             findings.append(left_out)
         elif not subject.runs_code:
             unrun = True
@@ -39,10 +41,6 @@ def check(subject: Subject) -> Verdict:
             faults = subject.runner.faults("Starting the image", [trial])
             findings += [Finding(fault, left_out.path, note=spare) for fault in faults]
     return Verdict(summary, findings, _HINT, unrun)
-
-
-def _is_waived(finding: Finding, subject: Subject) -> bool:
-    return any(each.check == "starts" and covers(each, finding) for each in subject.profile.waivers)
 
 
 def _serves(subject: Subject) -> bool:
