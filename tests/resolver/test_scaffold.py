@@ -42,6 +42,13 @@ def copies(profile):
     return {str(each.source.relative_to(Path.cwd())): each.destination for each in profile.files}
 
 
+def test_a_script_is_found_in_setup_cfg(init):
+    scripts = "console_scripts =\n    other = shop:other\n    shop = shop:main\n"
+    config = f"[metadata]\nname = Shop\n[options.entry_points]\n{scripts}"
+    profile, _ = init({"setup.py": "", "setup.cfg": config, "shop/__init__.py": ""})
+    assert profile.entrypoint == ("shop",)
+
+
 def test_a_package_is_referred_to_and_starts_its_script(init):
     scripts = '[project.scripts]\nother = "shop:other"\nshop = "shop:main"\n'
     files = {"pyproject.toml": pyproject(scripts + BACKEND), "src/shop/__init__.py": ""}

@@ -1,5 +1,6 @@
 """What the current folder tells of a project: its dependencies, its Python and its program."""
 
+import configparser
 import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -101,7 +102,16 @@ def package_of(project: Project) -> Path | None:
 def scripts_of(project: Project) -> list[str]:
     """Only the one that has its name, if there is one."""
     names = [*project.table("project", "scripts"), *project.table("tool", "poetry", "scripts")]
-    return [name for name in names if name.lower().replace("_", "-") == project.name] or names
+    own, config = project.name, configparser.RawConfigParser(strict=False)
+    if (path := project.folder / "setup.cfg").is_file():
+        try:
+            config.read_string(read_text(path), str(path))
+        except configparser.Error as error:
+            raise InputError(f"{path}: {error}", "Correct the file.") from None
+        listed = config.get("options.entry_points", "console_scripts", fallback="")
+        names = names or re.findall(r"(?m)^\s*([\w.-]+)\s*=", listed)
+        own = own or config.get("metadata", "name", fallback="").lower().replace("_", "-")
+    return [name for name in names if name.lower().replace("_", "-") == own] or names
 
 
 def _serving(target: str, framework: str, dependencies: str) -> list[str] | None:
