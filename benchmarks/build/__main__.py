@@ -14,7 +14,7 @@ from podbake.core.errors import PodbakeError
 from podbake.core.files import write_atomic
 from podbake.resolver.loader import load_profile
 
-FORMAT = 2
+FORMAT = 3
 PARTS = ("compare", "bases", "updates", *report.EXTRAS)
 # Two venvs on one torch, and a small one: `ocr` without paddle.
 _DEFAULT_VENVS = ["main", "surya", "doctr"]

@@ -169,16 +169,16 @@ class _Start:
         return self.bumps[len(self.bumps) // 2]
 
 
-def _apart(start: _Start) -> Result:
-    """The bake without checks, and then the checks that run no code."""
+def _apart(start: _Start, option: str) -> Result:
+    """A build with no checks or with those that run no code, and then `check --static`."""
     workspace, copy, result = start.workspace, start.copy, {}
     bumped = _bumped(start.venvs, start.middle_bump, workspace)
     for title, pins in (("clean", start.venvs), ("bump", bumped)):
         write_pins(copy, pins)
-        bake = workspace.podbake("build", copy, "--no-check").cpu
-        result[title] = {"bake": bake, "static": workspace.podbake("check", copy, "--static").cpu}
-        say(f"podbake, {title}, apart: {result[title]}")
-    return result
+        build = workspace.podbake("build", copy, option).cpu
+        result[title] = {"build": build, "check": workspace.podbake("check", copy, "--static").cpu}
+        say(f"podbake, {title}, {option}: {result[title]}")
+    return {option: result}
 
 
 def _update_base(track: _Track, copy: Path) -> Result:
@@ -236,10 +236,10 @@ def compare(
     together: bool = False,
 ) -> Result:
     """`together`, the builders run at the same time, and so under the same load."""
-    jobs: list[Callable[[_Start], Result]] = [_apart, partial(_ours, debian=debian)]
+    jobs: list[Callable[[_Start], Result]] = [partial(_ours, debian=debian)]
+    jobs += [partial(_apart, option=option) for option in ("--no-check", "--static")]
     jobs += [partial(_theirs, style=style, debian=debian) for style in styles]
     with ProcessPoolExecutor(len(jobs) if together else 1) as pool:
-        apart, *parts = pool.map(partial(_from_the_start, folder, profile.path, names), jobs)
+        parts = list(pool.map(partial(_from_the_start, folder, profile.path, names), jobs))
     result = {key: value for part in parts for key, value in part.items()}
-    result["podbake"]["apart"] = apart
     return {"profile": profile.name, **result}

@@ -79,14 +79,16 @@ def _comparison(compared: Result) -> str:
     return _table(header, lines, range(1, len(header)))
 
 
-def _apart(ours: Result) -> str:
-    titles = {"clean": "A clean build", "bump": "One small pin bumped"}
-    rows = [
-        [titles[name], seconds(cost["bake"]), seconds(cost["static"])]
-        for name, cost in ours["apart"].items()
-    ]
-    table = _table(["CPU", "`build --no-check`", "`check --static`"], rows, range(1, 3))
-    peak = format_size(ours["clean"]["peak_memory"])
+def _apart(compared: Result) -> str:
+    rows = []
+    for name, title in {"clean": "A clean build", "bump": "One small pin bumped"}.items():
+        bare, checked = (compared[option][name] for option in ("--no-check", "--static"))
+        share = checked["build"] - bare["build"]
+        times = map(seconds, (bare["build"], checked["build"], share))
+        rows.append([title, *times, f"{share / bare['build']:.0%}", seconds(bare["check"])])
+    header = ["CPU", "`build --no-check`", "`build --static`", "The checks", "Of the bake"]
+    table = _table([*header, "`check --static` after `--no-check`"], rows, range(1, 6))
+    peak = format_size(compared["podbake"]["clean"]["peak_memory"])
     return f"{table}\n\nThe largest process of the clean build with all checks took {peak}."
 
 
@@ -149,7 +151,7 @@ def tables(results: Result) -> str:
     parts = []
     if "compare" in results:
         compared = results["compare"]
-        parts += [_comparison(compared), _apart(compared["podbake"]), _real_bumps(compared)]
+        parts += [_comparison(compared), _apart(compared), _real_bumps(compared)]
     parts.append(_updates(results))
     if "bases" in results:
         parts.append(_bases(results["bases"]))

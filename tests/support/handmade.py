@@ -27,7 +27,7 @@ from podbake.images.writer import FILE, FOLDER, tar_header
 from podbake.resolver.loader import load_profile
 from podbake.resolver.lock import Lock, Pin
 from tests.support import CASES
-from tests.support.layers import file, folder, image_of, layer_of, symlink
+from tests.support.layers import file, folder, image_of, layer_of, symlink, with_folders
 
 VENV = f"{VENVS_PATH}/app"
 SITE = f"{VENV}/lib/python3.11/site-packages"
@@ -42,6 +42,7 @@ class Wheel:
     version: str = "1.0"
     required_by: tuple = ()
     licence: str = "MIT"
+    local: bool = False
 
     @property
     def sha256(self):
@@ -85,7 +86,7 @@ def handmade(venvs, *, profile="demo", base=(BASE,), extra=(), config=None, unba
         for wheel in wheels:
             site = f"{VENVS_PATH}/{name}/lib/python3.11/site-packages"
             layers.setdefault(wheel.sha256, {}).update(wheel.installed(site))
-    layers = {key: layer_of(entries) for key, entries in layers.items()}
+    layers = {key: layer_of(with_folders(entries)) for key, entries in layers.items()}
     for name, wheels in venvs.items():
         top[f"{VENVS_PATH}/{name}/pyvenv.cfg"] = "home = /usr/bin\n"
         top[f"{VENVS_PATH}/{name}/bin/python"] = symlink("/usr/bin/python3")
@@ -149,6 +150,7 @@ def _record(wheel, layer):
         licence=wheel.licence,
         required_by=wheel.required_by,
         requested=not wheel.required_by,
+        local=wheel.local,
     )
 
 

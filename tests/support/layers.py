@@ -5,6 +5,7 @@ import io
 import json
 import tarfile
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from podbake.images.image import CONFIG_TYPE, LAYER_TYPE, MANIFEST_TYPE, Image, Layer, digest_of
 
@@ -15,6 +16,7 @@ class Special:
     link: str = ""
     mode: int = 0o755
     content: bytes = b""
+    uid: int = 0
 
 
 def symlink(target):
@@ -33,6 +35,16 @@ def file(content, mode):
     return Special(tarfile.REGTYPE, mode=mode, content=content)
 
 
+def with_folders(entries):
+    """With each folder listed before what it holds, as in a layer of wheels."""
+    listed = {}
+    for path, what in entries.items():
+        for parent in PurePosixPath(path).parents[-2::-1]:
+            listed.setdefault(str(parent), folder())
+        listed[path] = what
+    return listed
+
+
 def tar_of(entries):
     """A tar of {path: bytes, text, or one of the above}, in that order."""
     buffer = io.BytesIO()
@@ -42,7 +54,7 @@ def tar_of(entries):
                 what = file(what.encode() if isinstance(what, str) else what, 0o644)
             member = tarfile.TarInfo(path)
             member.type, member.linkname, member.mode = what.type, what.link, what.mode
-            member.size, member.mtime = len(what.content), 1000
+            member.size, member.mtime, member.uid = len(what.content), 1000, what.uid
             archive.addfile(member, io.BytesIO(what.content))
     return buffer.getvalue()
 

@@ -1,14 +1,16 @@
 """The packages that a venv's own files say it holds."""
 
-import csv
 import posixpath
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import cast
 
 from packaging.utils import canonicalize_name
 
 from podbake.checks.files import Files
+from podbake.checks.scan.folding import record_rows
+from podbake.images.tree import Node
 
 _MODULE = re.compile(
     r"((?:[A-Za-z]\w*/)*?[A-Za-z]\w*)(?:/__init__)?(?:\.py|\.(?:abi3|cpython-[\w-]+)\.so)"
@@ -25,6 +27,8 @@ class Package:
     version: str
     info: str  # its .dist-info folder
     record: dict[str, str] | None  # absolute path -> "sha256=...", or "" for no hash
+    # Its folded folders, each with how many files it holds. `record` leaves those out.
+    folded: dict[str, int] = field(default_factory=dict)
 
     def modules(self, site_packages: str) -> list[str]:
         """Its topmost modules and packages: the one that bears its name, or else all."""
@@ -50,9 +54,14 @@ class InstalledVenv:
         owners: dict[str, tuple[Package, ...]] = {}
         for package in self.packages:
             alone = (package,)
-            for path in package.record or ():
+            for path in (*(package.record or ()), *package.folded):
                 owners[path] = owners[path] + alone if path in owners else alone
         return owners
+
+    @property
+    def listed_files(self) -> int:
+        folded = (count - 1 for package in self.packages for count in package.folded.values())
+        return len(self.owners) + sum(folded)
 
 
 def read_venv(files: Files, path: str, python: str) -> InstalledVenv:
@@ -64,25 +73,20 @@ def read_venv(files: Files, path: str, python: str) -> InstalledVenv:
 def _package(files: Files, site: str, info: str) -> Package:
     metadata = files.text(f"{info}/METADATA") or ""
     fields = dict(re.findall(r"^(name|version): *(\S+)", metadata.lower(), re.MULTILINE)[::-1])
-    name = fields.get("name") or posixpath.basename(info).partition("-")[0]
-    record = _record(files.text(f"{info}/RECORD"), site)
-    return Package(canonicalize_name(name), fields.get("version", "?"), info, record)
+    name = canonicalize_name(fields.get("name") or posixpath.basename(info).partition("-")[0])
+    version, text = fields.get("version", "?"), files.text(f"{info}/RECORD")
+    if text is None or (rows := record_rows(text, site)) is None:
+        return Package(name, version, info, None)
+    for path in rows:
+        files.tree.resolve(path)  # it may list a file of another package's folded folder
+    record = {path: row[1].rstrip("=") for path, row in rows.items()}
+    return Package(name, version, info, record, _folded(files, f"{info}/RECORD"))
 
 
-def _record(text: str | None, site: str) -> dict[str, str] | None:
-    if text is None:
-        return None
-    try:
-        return {
-            _absolute(row[0], site): row[1].rstrip("=")
-            for row in csv.reader(text.split("\n"))
-            if row
-        }
-    except (csv.Error, IndexError):
-        return None
-
-
-def _absolute(path: str, site: str) -> str:
-    if path.startswith("/") or "./" in path or "//" in path:
-        return posixpath.normpath(posixpath.join(site, path))
-    return f"{site}/{path}"
+def _folded(files: Files, record: str) -> dict[str, int]:
+    _, position, number = cast(Node, files.tree.find(record))
+    layer = files.layers[position]
+    if layer.entries[number].path != record:  # through a link, its rows mean other paths
+        files.tree.require_whole([position])
+    folds = layer.folds.items()
+    return {layer.entries[at].path: fold.files for at, fold in folds if fold.record == number}

@@ -1,8 +1,10 @@
 """The prune or the waiver that would settle a failed check, as text to paste into a profile."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 
 import tomli_w
 
@@ -16,10 +18,15 @@ from podbake.resolver.profile import Venv, Waiver
 _REASON = "TODO: say why this may ship"
 
 
+@cache
+def _pattern(glob: str) -> re.Pattern[str]:
+    return glob_pattern([glob])
+
+
 def covers(waiver: Waiver, finding: Finding) -> bool:
     return (
         finding.path is not None
-        and glob_pattern([waiver.path]).match(finding.path) is not None
+        and _pattern(waiver.path).match(finding.path) is not None
         and (waiver.library is None or fnmatchcase(finding.library or "", waiver.library))
     )
 

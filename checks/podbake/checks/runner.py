@@ -1,6 +1,5 @@
 """Running code in containers of an image: in the sandbox, or else through Docker."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -15,6 +14,7 @@ from podbake.checks.files import Files
 from podbake.checks.installed import InstalledVenv
 from podbake.checks.report import CannotRun, Finding
 from podbake.checks.scan import rules_digest
+from podbake.checks.scan.folding import folder_hash
 from podbake.core.cache import Cache, key_of
 from podbake.core.errors import PodbakeError
 from podbake.core.manifest import DATA_PATH, LOCKS_PATH, MANIFEST_PATH, RUNTIME_PATH, VENVS_PATH
@@ -32,6 +32,11 @@ if TYPE_CHECKING:
 TIMEOUT = 600.0
 _AT_ONCE = 4  # each may import torch
 _LINES_SHOWN = 6
+# It binds no name, so that a probe which forgets an import still fails.
+_SPARE_COLLECTOR = (
+    "__import__('gc').set_threshold(100_000); "
+    "__import__('atexit').register(__import__('gc').freeze)"
+)
 _Start = Callable[
     [Sequence[str], Mapping[str, str], Sequence[Mount]], AbstractContextManager[Running]
 ]
@@ -91,7 +96,11 @@ class Runner:
         env = {"PYTHONOPTIMIZE": ""}
         if self.subject.image.settings.environment.get("HOME") == f"{DATA_PATH}/home":
             env["HOME"] = "/tmp"  # the runtime's entrypoint, which makes that folder, does not run
-        command = [f"{VENVS_PATH}/{script.venv}/bin/python", "-c", script.code]
+        command = [
+            f"{VENVS_PATH}/{script.venv}/bin/python",
+            "-c",
+            sparing_the_collector(script.code),
+        ]
         judge = partial(_ends_well, script)
         return Trial(script.venv, command, judge, script.venv, script.success, env)
 
@@ -126,6 +135,10 @@ class Runner:
         ):
             return [fault for fault in pool.map(run, due) if fault]
 
+    @property
+    def has_sandbox(self) -> bool:
+        return not sandbox.why_unavailable()
+
     @cached_property
     def real_owners(self) -> bool:
         """False where the sandbox must do with one id, so that every file is the user's."""
@@ -159,17 +172,19 @@ class Runner:
         """Of all under a folder. "/" leaves out what changes with each pin, and the runtime."""
         if top not in self._fingerprints:
             files, venvs = self.subject.files, self.subject.venvs.values()
-            apart = {RUNTIME_PATH, LOCKS_PATH, *(venv.path for venv in venvs)}
-            lines, pending = [], [top]
-            while pending:
-                for path in files.tree.children(pending.pop()):
-                    entry = (node := files.tree.nodes[path]).entry
-                    content = "" if path == MANIFEST_PATH else entry.link or files.hash(node)
-                    lines.append(f"{path}\0{entry.kind}{entry.mode}{entry.owner}{content}")
-                    if entry.kind == "folder" and path not in apart:
-                        pending.append(path)
-            listing = "\0".join(lines).encode(errors="surrogateescape")
-            self._fingerprints[top] = hashlib.sha256(listing).hexdigest()
+            apart = {RUNTIME_PATH, LOCKS_PATH, MANIFEST_PATH, *(venv.path for venv in venvs)}
+            nodes, folders, hashes = files.tree.nodes, [top], dict.fromkeys(apart, "")
+            listings = []
+            for folder in folders:
+                listings.append(paths := files.tree.children(folder))
+                folders += (p for p in paths if nodes[p].entry.kind == "folder" and p not in apart)
+            for folder, paths in zip(reversed(folders), reversed(listings), strict=True):
+                entries = (nodes[path].entry._replace(path=path) for path in paths)
+                hashes[folder] = folder_hash(
+                    (each, hashes.get(each.path, each.link or files.hash(nodes[each.path])))
+                    for each in entries
+                )
+            self._fingerprints[top] = hashes[top]
         return self._fingerprints[top]
 
     @cached_property
@@ -207,6 +222,11 @@ class Runner:
         )
         self._root = root = subject.enter_context(held)
         return partial(sandbox.running, image, root, user, folders)
+
+
+def sparing_the_collector(code: str) -> str:
+    """Looking for garbage, above all at the exit, takes a third of a process that loads torch."""
+    return f"{_SPARE_COLLECTOR}; exec(compile({code!r}, '<probe>', 'exec'))"
 
 
 def _ends_well(script: Script, container: Running) -> str | None:

@@ -1,8 +1,9 @@
 """An image under test: what rules share, each part read when it is first needed."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from podbake.checks.report import CannotRun
 from podbake.core.cache import Cache
@@ -10,16 +11,20 @@ from podbake.core.errors import PodbakeError
 from podbake.core.manifest import ImageManifest
 from podbake.core.progress import Progress
 from podbake.images.contents import LayerError, manifest_position, read_manifest
-from podbake.images.image import Image
+from podbake.images.image import Image, Layer
+from podbake.images.tree import Folded
 from podbake.resolver.profile import Profile, Venv
 
 if TYPE_CHECKING:
     from podbake.checks.files import Files
     from podbake.checks.installed import InstalledVenv
     from podbake.checks.runner import Runner
+    from podbake.checks.scan.facts import LayerIndex
 
 # "added" layers lie above the manifest's, as a Dockerfile's do.
 Origin = Literal["base", "wheels", "step", "files", "top", "added"]
+_Answer = TypeVar("_Answer")
+_MAX_UNFOLDINGS = 6  # each makes the tree anew
 
 
 def _origins(digests: list[str], top: int, manifest: ImageManifest) -> list[Origin]:
@@ -37,13 +42,39 @@ def _origins(digests: list[str], top: int, manifest: ImageManifest) -> list[Orig
 
 
 class Subject(ExitStack):
+    """With `folding`, ordinary files are left out until a rule needs them: see `unfolding`."""
+
     def __init__(
-        self, profile: Profile, image: Image, cache: Cache, progress: Progress, runs_code: bool
+        self,
+        profile: Profile,
+        image: Image,
+        cache: Cache,
+        progress: Progress,
+        runs_code: bool,
+        folding: bool = False,
     ) -> None:
         super().__init__()
         self.profile, self.image, self.cache = profile, image, cache
         self.progress, self.runs_code = progress, runs_code
         self._refusal: LayerError | None = None
+        self._folded = set(image.layers if folding else ())
+        self._indexes: dict[Layer, LayerIndex] = {}
+
+    def unfolding(self, rule: "Callable[[Subject], _Answer]") -> _Answer:
+        """Apply a rule, and again with more layers whole for as long as it asks for them."""
+        for _ in range(_MAX_UNFOLDINGS):
+            try:
+                return rule(self)
+            except Folded as needed:
+                self._unfold({self.image.layers[position] for position in needed.layers})
+        self._unfold(set(self._folded))
+        return rule(self)
+
+    def _unfold(self, layers: set[Layer]) -> None:
+        self._folded -= layers
+        self._indexes = {key: it for key, it in self._indexes.items() if key not in layers}
+        for name in ("files", "venvs"):
+            vars(self).pop(name, None)
 
     @property
     def baked(self) -> list[Venv]:
@@ -63,13 +94,15 @@ class Subject(ExitStack):
     def files(self) -> "Files":
         from podbake.checks.files import Files
         from podbake.checks.scan.index import layer_indexes
-        from podbake.images.sandbox import why_unavailable
 
         if self._refusal:
             raise self._refusal
-        unpack = self.runs_code and not why_unavailable()
+        new = [layer for layer in self.image.layers if layer not in self._indexes]
+        unpack = self.runs_code and self.runner.has_sandbox
         try:
-            return Files(layer_indexes(self.image.layers, self.cache, self.progress, unpack))
+            indexes = layer_indexes(new, self.cache, self.progress, unpack, self._folded)
+            self._indexes.update(zip(new, indexes, strict=True))
+            return Files([self._indexes[layer] for layer in self.image.layers])
         except LayerError as error:
             self._refusal = error
             raise

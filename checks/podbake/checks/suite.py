@@ -49,7 +49,9 @@ def run_checks(
     checks = [_record(name) for name in chosen_checks(only, static)]
     left_out = [check.name for check in checks if static and check.runs_code == "only"]
     runs_code = not static and any(check.runs_code != "never" for check in checks)
-    with cache.in_use(), Subject(profile, image, cache, progress, runs_code) as subject:
+    # A program's own rule may go through every file.
+    folding = all(check in ALL_CHECKS for check in checks)
+    with cache.in_use(), Subject(profile, image, cache, progress, runs_code, folding) as subject:
         results = tuple(_result(check, subject) for check in checks if check.name not in left_out)
     left_out += [f"{result.check}'s run in the image" for result in results if result.unrun]
     return Report(profile.name, results, image.origin, image.digest, tuple(left_out))
@@ -71,7 +73,7 @@ def _result(check: Check, subject: Subject) -> Result:
     module, function = check.rule.split(".")
     rule = getattr(importlib.import_module(f"podbake.checks.rules.{module}"), function)
     try:
-        verdict: Verdict = rule(subject)
+        verdict = subject.unfolding(rule)
     except CannotRun as error:
         return Result(name, Status.NOT_RUN, error.message, hint=error.hint)
     except PodbakeError as error:

@@ -18,6 +18,9 @@ ProfileArgument = Annotated[
     typer.Argument(metavar="[PROFILE]", help="A name or a folder. By default, the one here."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Static = Annotated[
+    bool, typer.Option("--static", help="Leave out the checks that run code in the image.")
+]
 PlatformOption = Annotated[
     str | None, typer.Option(metavar="linux/ARCH", help="Only this one, listed or not.")
 ]

@@ -29,7 +29,8 @@ MAX_DOCUMENT_BYTES = 32 << 20
 # A layer may unpack to this many times its size, once past the allowance. Deflate ends at 1032.
 MAX_RATIO, RATIO_ALLOWANCE = 200, 256 << 20
 
-Kind = Literal["file", "folder", "symlink", "hardlink", "special"]
+# No tar holds a "folded" entry: it stands for a folder with all that is in it.
+Kind = Literal["file", "folder", "symlink", "hardlink", "special", "folded"]
 KINDS: dict[bytes, Kind] = {
     tarfile.REGTYPE: "file",
     tarfile.AREGTYPE: "file",

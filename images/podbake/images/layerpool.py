@@ -1,4 +1,4 @@
-"""Doing one job on many layers, a process for each core."""
+"""Making or reading many layers, a process for each core."""
 
 import os
 import shutil
@@ -13,12 +13,14 @@ from typing import BinaryIO, cast
 from podbake.core.cache import Cache
 from podbake.core.errors import PodbakeError
 from podbake.core.platform import usable_cores
-from podbake.core.progress import Progress
+from podbake.core.progress import Advance, Progress
 from podbake.images.contents import CHUNK
 from podbake.images.image import Layer
 
 _WORTH_A_POOL = 4 << 20
 _MAX_WORKERS = 8
+Job = Callable[[], None]
+_inherited: list[Job] = []  # in a worker
 
 
 def each_layer(
@@ -29,43 +31,64 @@ def each_layer(
     title: str,
 ) -> None:
     """Run a job, which leaves its result in the cache, on each layer."""
-    layers = sorted(set(layers), key=lambda layer: -layer.size)
+    layers = list(dict.fromkeys(layers))
     total = sum(layer.size for layer in layers)
     if total < _WORTH_A_POOL:
         for layer in layers:
             job(layer, cache)
         return
+    with cache.scratch() as scratch, progress.step(title, total) as advance:
+        jobs = [(partial(job, _on_disk(layer, scratch), cache), layer.size) for layer in layers]
+        run_jobs(jobs, advance, title)
+
+
+def run_jobs(jobs: Sequence[tuple[Job, int]], advance: Advance, title: str) -> None:
+    """Each comes with its weight in bytes, and leaves its result in the cache.
+
+    Threads would spend a tenth of their time handing each other Python's lock.
+    """
+    workers = min(len(jobs), usable_cores(), _MAX_WORKERS)
+    if workers < 2 or sum(weight for _, weight in jobs) < _WORTH_A_POOL:
+        for job, weight in jobs:
+            job()
+            advance(weight)
+        return
     import multiprocessing
     from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
-    workers = min(len(layers), usable_cores(), _MAX_WORKERS)
+    # A fork inherits the jobs, so they need not be pickled.
     context = multiprocessing.get_context("fork")
-    with cache.scratch() as scratch, progress.step(title, total) as advance:
-        pool = ProcessPoolExecutor(workers, context, initializer=_follow_parent)
-        try:
-            futures = []
-            for layer in layers:
-                futures.append(pool.submit(job, _on_disk(layer, scratch), cache))
-                futures[-1].add_done_callback(partial(_report, advance, layer.size))
-            for future in futures:
-                future.result()
-        except BrokenExecutor as error:
-            raise PodbakeError(
-                f"{title}: a worker process was killed", "Free some memory, then run it again."
-            ) from error
-        finally:
-            pool.shutdown(cancel_futures=True)
+    pool = ProcessPoolExecutor(workers, context, initializer=_start_worker, initargs=(jobs,))
+    try:
+        futures = []
+        for number in sorted(range(len(jobs)), key=lambda number: -jobs[number][1]):
+            futures.append(pool.submit(_run_inherited, number))
+            futures[-1].add_done_callback(partial(_report, advance, jobs[number][1]))
+        for future in futures:
+            future.result()
+    except BrokenExecutor as error:
+        raise PodbakeError(
+            f"{title}: a worker process was killed", "Free some memory, then run it again."
+        ) from error
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
-def _report(advance: Callable[[int], None], size: int, _future: object) -> None:
+def _run_inherited(number: int) -> None:
+    _inherited[number]()
+
+
+def _report(advance: Advance, size: int, _future: object) -> None:
     advance(size)
 
 
-def _follow_parent() -> None:
-    """A worker that outlived its parent would hold the cache's locks for ever."""
+def _start_worker(jobs: Sequence[tuple[Job, int]]) -> None:
     import multiprocessing
 
+    _inherited[:] = (job for job, _ in jobs)
+
     def watch() -> None:
+        """A worker that outlived its parent would hold the cache's locks for ever."""
         if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(1)

@@ -1,7 +1,7 @@
 """The file tree that layers add up to, worked out in memory."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from podbake.images.contents import Entry, refusal
@@ -16,8 +16,37 @@ class Node(NamedTuple):
     number: int  # which of that layer's entries does
 
 
+class Folded(Exception):
+    """The answer lies in a folded folder: make the tree again, with these layers whole."""
+
+    def __init__(self, layers: Iterable[int]) -> None:
+        super().__init__()
+        self.layers = set(layers)
+
+
+def is_self_contained(entries: Iterable[Entry]) -> bool:
+    """Whether a layer has only files and folders, each listed once, after what it rests on."""
+    folders, files = {""}, dict[str, int]()
+    for path, kind, mode, _, _, link, _ in entries:
+        folder, _, name = path.rpartition("/")
+        if path in files or path in folders or folder not in folders:
+            return False
+        if not name or name.startswith(WHITEOUT):
+            return False
+        if kind == "folder":
+            folders.add(path)
+        elif kind in ("file", "folded") or (kind == "hardlink" and files.get(link) == mode):
+            files[path] = mode
+        else:
+            return False
+    return bool(files)
+
+
 class Tree:
-    """Paths are absolute and pass through no link, so that writing them out is safe."""
+    """Paths are absolute and pass through no link, so that writing them out is safe.
+
+    Whatever looks into a folded folder, or changes one, raises `Folded`.
+    """
 
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {"/": Node(Entry("/", "folder", 0o755), -1, -1)}
@@ -25,10 +54,15 @@ class Tree:
         self.layers: list[Sequence[Entry]] = []
         self.removed_by: dict[str, int] = {}  # the last layer that deleted each path
         self._links_across = False
+        self._folded_layers: set[int] = set()
+
+    def require_whole(self, layers: Iterable[int]) -> None:
+        if folded := self._folded_layers.intersection(layers):
+            raise Folded(folded)
 
     def resolve(self, path: str) -> str | None:
         """Where a path leads inside the image, or None if nothing is there."""
-        if (node := self.nodes.get(path)) and node.entry.kind != "symlink":
+        if (node := self.nodes.get(path)) and node.entry.kind in ("file", "folder"):
             return path
         here, pending, links = "/", path.split("/")[::-1], 0
         while pending:
@@ -39,6 +73,8 @@ class Tree:
             step = f"{here.rstrip('/')}/{name}"
             if not (node := self.nodes.get(step)):
                 return None
+            if node.entry.kind == "folded":
+                raise Folded([node.layer])
             if node.entry.kind != "symlink":
                 here = step
                 continue
@@ -53,6 +89,8 @@ class Tree:
         return self.nodes[resolved] if resolved else None
 
     def children(self, folder: str) -> list[str]:
+        if self._folded_layers and folder not in self._children:
+            self.resolve(folder)  # which raises, if it is folded
         return sorted(self._children.get(folder, ()))
 
     def below(self, folder: str) -> Iterator[str]:
@@ -88,10 +126,13 @@ class Tree:
                 path = entry.path if folder == named else f"{folder.rstrip('/')}/{name}"
                 node = self._node(path, Node(entry, layer, number))
                 if old := self.nodes.get(path):
+                    _refuse_folded(old, node)
                     replaced.append((path, old.entry, node.entry))
                     if entry.kind != "folder" and old.entry.kind == "folder":
                         self._remove(path)
                 self._put(folder, path, node)
+                if entry.kind == "folded":
+                    self._folded_layers.add(layer)
         except ValueError as error:
             raise refusal(digest, str(error)) from error
         return replaced
@@ -105,22 +146,14 @@ class Tree:
         return [position for position in positions if self._is_plain(self.layers[position])]
 
     def _is_plain(self, entries: Sequence[Entry]) -> bool:
-        folders, files = {""}, dict[str, int]()
-        for path, kind, mode, _, _, link, _ in entries:
-            node = self.nodes.get(path)
-            if not node or path in files or path.rpartition("/")[0] not in folders:
+        def stands(entry: Entry) -> bool:
+            if not (node := self.nodes.get(entry.path)):
                 return False
-            if kind == "folder":
-                if path in folders or path == "/" or node.entry[1:3] != (kind, mode):
-                    return False
-                folders.add(path)
-            elif node.entry.kind in ("folder", "special") or path in folders:
-                return False
-            elif kind == "file" or (kind == "hardlink" and files.get(link) == mode):
-                files[path] = mode
-            else:
-                return False
-        return bool(files)
+            if entry.kind == "folder":
+                return node.entry[1:3] == entry[1:3]
+            return node.entry.kind not in ("folder", "special")
+
+        return is_self_contained(entries) and all(map(stands, entries))
 
     def _node(self, path: str, node: Node) -> Node:
         entry = node.entry
@@ -130,6 +163,7 @@ class Tree:
                 target = self.nodes.get(posixpath.join(self.resolve(folder) or "", name))
             if not target or target.entry.kind == "folder":
                 raise ValueError(f"the hard link {path!r} leads to no file inside its root")
+            _refuse_folded(target)
             self._links_across |= target.layer != node.layer
             node = Node(Entry(path, target.entry.kind, entry.mode, *target.entry[3:]), *target[1:])
         if node.entry.kind == "symlink":
@@ -172,7 +206,12 @@ class Tree:
 
     def _remove(self, path: str) -> None:
         for gone in [*self.below(path), path]:
-            del self.nodes[gone]
+            _refuse_folded(self.nodes.pop(gone))
             self.removed_by[gone] = len(self.layers) - 1
             self._children.pop(gone, None)
         self._children[posixpath.dirname(path)].discard(path)
+
+
+def _refuse_folded(*nodes: Node) -> None:
+    if layers := [node.layer for node in nodes if node.entry.kind == "folded"]:
+        raise Folded(layers)

@@ -1,8 +1,8 @@
 """Writing a layer: a tar in gzip members, some of them lifted from wheels as they are."""
 
 import hashlib
-import posixpath
 import struct
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -66,7 +66,8 @@ def tar_header(
     block = _HEADER.pack(
         name, *numbers, b"%011o" % MTIME, b" " * 8, kind, target, b"ustar\x0000", prefix
     )
-    block = b"%s%06o\0%s" % (block[:148], sum(block), block[155:])
+    # Adler-32's lower half is 1 plus the sum of the bytes, and 512 of ASCII stay below its modulus.
+    block = b"%s%06o\0%s" % (block[:148], (zlib.adler32(block) & 0xFFFF) - 1, block[155:])
     if records:
         return (
             tar_header("pax", b"x", 0o644, len(records)) + records + _padding(len(records)) + block
@@ -91,7 +92,8 @@ class StoredLayer:
 class Watcher(Protocol):
     """Is shown a layer while it is written, so that it need not read it back."""
 
-    def add(self, entry: Entry, chunks: Iterable[bytes]) -> None: ...
+    def add(self, entry: Entry, chunks: Iterable[bytes], sha256: Callable[[], bytes]) -> None:
+        """`sha256` gives the hash of the chunks, once all of them have been taken."""
 
     def keep(self, layer: Layer, cache: Cache) -> None:
         """The layer is whole, and in the cache."""
@@ -134,9 +136,10 @@ class LayerWriter:
         link: str = "",
         owner: Owner = ROOT,
         written: Iterable[bytes] = (),
-    ) -> None:
-        """`written` writes the content as it yields it."""
-        self.folder(posixpath.dirname(path))
+        sha256: Callable[[], bytes] = bytes,
+    ) -> bytes:
+        """`written` writes and hashes the content as it yields it."""
+        self.folder(path.rpartition("/")[0] or "/")
         if path in self.kinds:
             raise FileExistsError(f"{path} would stand twice in one layer")
         self.kinds[path] = kind
@@ -144,10 +147,12 @@ class LayerWriter:
         target = link.lstrip("/") if kind == HARD_LINK else link
         self.write(tar_header(path, kind, mode, size, target, owner))
         if self._watcher:
-            self._watcher.add(Entry(path, KINDS[kind], mode, size, MTIME, link, owner), written)
+            entry = Entry(path, KINDS[kind], mode, size, MTIME, link, owner)
+            self._watcher.add(entry, written, sha256)
         for _ in written:
             pass
         self.write(_padding(size))
+        return sha256()
 
     def folder(self, path: str, mode: int = 0o755, owner: Owner = ROOT) -> None:
         if path not in self.kinds:
@@ -155,23 +160,28 @@ class LayerWriter:
         elif self.kinds[path] != FOLDER:
             raise FileExistsError(f"{path} would be both a file and a folder")
 
-    def file(self, path: str, content: bytes, mode: int = 0o644, owner: Owner = ROOT) -> None:
-        self.stream(path, [content], len(content), mode, owner)
+    def file(self, path: str, content: bytes, mode: int = 0o644, owner: Owner = ROOT) -> bytes:
+        """Gives the content's sha256, as `stream` and `splice` do."""
+        return self.stream(path, [content], len(content), mode, owner)
 
     def stream(
         self, path: str, chunks: Iterable[bytes], size: int, mode: int, owner: Owner = ROOT
-    ) -> None:
+    ) -> bytes:
+        digest = hashlib.sha256()
+
         def written() -> Iterator[bytes]:
             for chunk in chunks:
                 self.write(chunk)
+                digest.update(chunk)
                 yield chunk
 
-        self._add(path, FILE, mode, size, owner=owner, written=written())
+        return self._add(path, FILE, mode, size, "", owner, written(), digest.digest)
 
     def splice(
         self, path: str, pairs: Iterable[tuple[bytes, bytes]], size: int, crc: int, mode: int
-    ) -> None:
+    ) -> bytes:
         """A file from a raw deflate stream, given in (deflated, inflated) pieces."""
+        digest = hashlib.sha256()
 
         def written() -> Iterator[bytes]:
             self._flush()
@@ -179,10 +189,11 @@ class LayerWriter:
             for deflated, inflated in pairs:
                 self._emit(deflated)
                 self._plain.update(inflated)
+                digest.update(inflated)
                 yield inflated
             self._emit(struct.pack("<II", crc, size & 0xFFFFFFFF))
 
-        self._add(path, FILE, mode, size, written=written())
+        return self._add(path, FILE, mode, size, "", ROOT, written(), digest.digest)
 
     def hard_link(self, path: str, target: str, mode: int, owner: Owner = ROOT) -> None:
         """The mode and owner must be the file's own: a link's header overwrites them."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,6 +37,7 @@ class BuildRequest:
     refresh_base: bool = False
     locked: bool = False
     verify: bool = False
+    static: bool = False
 
 
 @dataclass
@@ -117,17 +119,17 @@ def _publish(build: Build, request: BuildRequest, cache: Cache, progress: Progre
         )
 
 
-def _indexing(scratch: Path) -> Watcher:
+def _indexing(scratch: Path, unpack: bool = True) -> Watcher:
     from podbake.checks.scan.index import Indexing
 
-    return Indexing(scratch)
+    return Indexing(scratch, unpack)
 
 
 def _baked(profile: Profile, request: BuildRequest, cache: Cache, progress: Progress) -> Build:
     tag = request.tag or default_tag(profile)
     tag += "" if ":" in tag.rpartition("/")[2] else ":latest"
     profile = _with_locks(profile, request, cache, progress)
-    watch = _indexing if request.check else None
+    watch = partial(_indexing, unpack=not request.static) if request.check else None
     image = bake(profile, cache, progress, locked=request.locked, watch=watch)
     build = Build(image, tag, record_build(image, profile, cache, tag), cache=cache)
     if request.verify:
@@ -138,7 +140,7 @@ def _baked(profile: Profile, request: BuildRequest, cache: Cache, progress: Prog
     if request.check:
         from podbake.checks import run_checks
 
-        build.report = run_checks(profile, image, cache, progress=progress)
+        build.report = run_checks(profile, image, cache, static=request.static, progress=progress)
     return build
 
 
@@ -171,6 +173,7 @@ def build(
     load: bool = False,
     push: str | None = None,
     check: bool = True,
+    static: bool = False,
     refresh_base: bool = False,
     locked: bool = False,
     verify: bool = False,
@@ -184,8 +187,10 @@ def build(
         raise InputError(
             "--locked changes no lock, so it cannot refresh the base", "Leave one out."
         )
+    if static and not check:
+        raise InputError("--static runs some checks, and --no-check none", "Leave one out.")
     request = BuildRequest(
-        Path(out) if out else None, tag, load, push, check, refresh_base, locked, verify
+        Path(out) if out else None, tag, load, push, check, refresh_base, locked, verify, static
     )
     first, *others = for_platforms(profile, platform, args)
     return build_image(first, request, cache or Cache.default(), progress, others)

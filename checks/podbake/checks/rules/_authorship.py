@@ -5,11 +5,12 @@ from functools import cached_property
 
 from packaging.utils import canonicalize_name
 
-from podbake.checks.scan.index import LayerIndex
+from podbake.checks.scan.facts import LayerIndex
 from podbake.checks.scan.secrets import is_library_path
 from podbake.checks.subject import Subject
 from podbake.core.manifest import PYTHONS_PATH
 from podbake.images.contents import base_layers
+from podbake.images.tree import Folded
 
 _RECORDED_HASH = re.compile(r",sha256=([\w-]{43})")
 _DPKG_STATUS = "/var/lib/dpkg/status"
@@ -44,6 +45,8 @@ class Authorship:
                 # pip and uv write direct_url.json for what came from a folder and no index.
                 if name == "RECORD" and package not in local and "/direct_url.json," not in text:
                     hashes.update(_RECORDED_HASH.findall(text))
+                    folds = layer.folds.items()
+                    hashes.update(layer.hashes[at] for at, fold in folds if fold.record == number)
         return hashes
 
     @cached_property
@@ -57,6 +60,11 @@ class Authorship:
 
     def is_third_party(self, layer: LayerIndex, number: int) -> bool:
         """Whether this file is as a package brought it, wherever a step may have copied it."""
+        if not (known := self._is_known(layer, number)):
+            self._subject.files.require_whole()  # its original may lie in a folded folder
+        return known
+
+    def _is_known(self, layer: LayerIndex, number: int) -> bool:
         path, base = layer.entries[number].path, self._subject.manifest.base
         if layer.hashes[number] in self._published or _INSTALLED.search(path):
             return True
@@ -69,13 +77,16 @@ class Authorship:
     def own_among_libraries(self, layer: LayerIndex) -> list[int]:
         """Files such as a local project's, or what a step wrote into a venv."""
         published = self._published
-        return [
+        own = [
             number
             for number, digest in enumerate(layer.hashes)
             if digest and digest not in published and (entry := layer.entries[number]).size
-            if not entry.path.endswith(".pyc") and not self.is_third_party(layer, number)
+            if not entry.path.endswith(".pyc") and not self._is_known(layer, number)
             if is_library_path(entry.path) and not _BOOKKEEPING.search(entry.path)
         ]
+        if own and layer.folds:  # the numbers must be those of the layer itself
+            raise Folded(at for at, each in enumerate(self._layers) if each is layer)
+        return own
 
 
 def is_for_tests(path: str) -> bool:

@@ -32,7 +32,7 @@ def check(subject: Subject) -> Verdict:
         findings += _unlisted(files, venv, manifest.runtime and name == "main")
         for package in venv.packages:
             findings += _record_faults(files, venv, package)
-    listed = sum(len(venv.owners) for venv in subject.venvs.values())
+    listed = sum(venv.listed_files for venv in subject.venvs.values())
     return Verdict(
         f"{counted(listed, 'file')} against RECORDs, {counted(len(files.layers), 'layer')}",
         findings,
@@ -92,6 +92,8 @@ def _unlisted(files: Files, venv: InstalledVenv, has_runtime: bool) -> Iterator[
         if entry.mode & readable != readable:
             yield Finding(f"{path} has mode {entry.mode:o}: not every user can read it", path)
         if entry.kind != "folder" and path not in venv.owners:
+            if entry.kind == "folded":  # its RECORD is gone
+                files.require_whole()
             inner = path.removeprefix(venv.path)
             compiled = _BYTECODE.fullmatch(path)  # as a step or a Dockerfile's RUN leaves
             if not (

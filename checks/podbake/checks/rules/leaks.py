@@ -8,7 +8,7 @@ from podbake.checks.report import CONFIG_PATH, Finding, Verdict
 from podbake.checks.rules._authorship import Authorship, is_for_tests
 from podbake.checks.scan import rules_digest
 from podbake.checks.scan.configs import config_kind
-from podbake.checks.scan.index import LayerIndex
+from podbake.checks.scan.facts import LayerIndex
 from podbake.checks.scan.secrets import SecretSearch, is_unmistakable, secret_in_setting
 from podbake.checks.subject import Subject
 from podbake.core.cache import Cache, key_of
@@ -35,13 +35,14 @@ def secrets(subject: Subject) -> Verdict:
     stored = {layer.digest: layer for layer in subject.image.layers}
 
     def held(layer: LayerIndex) -> dict[int, str]:
+        own = authorship.own_among_libraries(layer)
+        again = _search_again(stored[layer.digest], own, subject.cache)
         marks = {
             number: found
             for number, found in layer.secrets.items()
             if is_unmistakable(found) or not authorship.is_third_party(layer, number)
         }
-        own = authorship.own_among_libraries(layer)
-        return _search_again(stored[layer.digest], own, subject.cache) | marks
+        return {n: it for n, it in again.items() if not authorship.is_third_party(layer, n)} | marks
 
     findings = list(_marked(subject, held, "holds"))
     findings += dict.fromkeys(  # NAME=VALUE is judged both whole and in its parts

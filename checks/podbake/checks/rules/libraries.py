@@ -73,6 +73,7 @@ class _Loader:
         }
         given = subject.image.settings.environment.get("LD_LIBRARY_PATH", "").split(":")
         self._given, self._system = self._real(given), self._real(_system_folders(subject))
+        self._libraries: dict[str, str | None] = {}
         self.found: dict[str, dict[str, str]] = {path: {} for path in self.elves}
         self._inherited: dict[str, list[str]] = defaultdict(list)
         for venv in subject.venvs.values():
@@ -90,6 +91,12 @@ class _Loader:
         resolved = (self.files.tree.resolve(each) for each in folders if each.startswith("/"))
         return list(dict.fromkeys(filter(None, resolved)))
 
+    def _library_at(self, path: str) -> str | None:
+        if path not in self._libraries:  # nearly every file asks for the same few
+            real = self.files.tree.resolve(path) if path.startswith("/") else None
+            self._libraries[path] = real if real in self.elves else None
+        return self._libraries[path]
+
     def is_program(self, path: str) -> bool:
         return bool(self.elves[path].interpreter) and ".so" not in posixpath.basename(path)
 
@@ -99,11 +106,10 @@ class _Loader:
         own = [self._expand(folder, path) for folder in elf.search]
         passed_on = [*(own if elf.inherited else ()), *self._inherited[path]]
         first = (*passed_on, *self._given) if elf.inherited else (*self._given, *own)
-        folders = [*first, *self._system]
+        folders = (*first, *self._system)
         for name in elf.needed:
-            places = [self._expand(name, path)] if "/" in name else [f"{f}/{name}" for f in folders]
-            resolved = (self.files.tree.resolve(each) for each in places if each.startswith("/"))
-            if library := next((each for each in resolved if each in self.elves), None):
+            places = [self._expand(name, path)] if "/" in name else (f"{f}/{name}" for f in folders)
+            if library := next(filter(None, map(self._library_at, places)), None):
                 self.found[path][name] = library
                 # What a system library needs must not depend on who happens to load it.
                 if posixpath.dirname(library) not in (*self._given, *self._system):

@@ -100,7 +100,9 @@ def _own_modules(subject: Subject, venv: Venv) -> tuple[str, ...]:
     trimmed = venv.exclude or venv.no_deps or venv.prune
     wheels = subject.manifest.venvs[venv.name].wheels
     wanted = {each.name for each in wheels if each.requested and (trimmed or not each.required_by)}
-    packages = (package for package in installed.packages if package.name in wanted)
+    packages = [package for package in installed.packages if package.name in wanted]
+    tree = subject.files.tree
+    tree.require_whole(tree.nodes[path].layer for each in packages for path in each.folded)
     return tuple(name for each in packages for name in each.modules(installed.site_packages))
 
 

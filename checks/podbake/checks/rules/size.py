@@ -19,8 +19,7 @@ def check(subject: Subject) -> Verdict:
             sizes[owners[path][0].name if path in owners else "(other files)"] += node.entry.size
         findings += _excess(f"venv {venv.name}", sizes.total(), venv.max_size, sizes)
         largest |= sizes
-    # What a pod stores: a hard-linked file once, and a hidden one too.
-    by_layer = [sum(entry.size for entry in layer.entries) for layer in files.layers]
+    by_layer = [layer.stored_size for layer in files.layers]  # a hidden file counts too
     largest["the base"] = sum(
         size for size, origin in zip(by_layer, subject.origins, strict=True) if origin == "base"
     )

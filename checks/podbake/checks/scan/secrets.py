@@ -43,7 +43,8 @@ _SIGNS = [
 ]
 # Where packages install their files.
 _LIBRARY = re.compile(
-    rf"/(?:site-packages|dist-packages|node_modules)/|^(?:{VENVS_PATH}/[^/]+/[^/]+|{PYTHONS_PATH})/"
+    rf"/(?:site-packages|dist-packages|node_modules)/|^{PYTHONS_PATH}/"
+    rf"|^{VENVS_PATH}/[^/]+/(?!bin/(?:activate|podbake)$)[^/]+/"
     r"|^/usr/(?!local/|src/)|^/usr/local/(?:lib|include|share|cuda[^/]*)/|^/var/lib/dpkg/"
     r"|/lib/python3\.\d+/"
 )
@@ -93,12 +94,12 @@ class SecretSearch:
         self.found = _KEY if _DER_KEY.match(head) else None
         self._encoding = _UTF16.get(head[:2])
         self._tail, self._lines = b"", 1
-        self._done = bool(self.found) or (b"\0" in head[:1024] and not self._encoding)
-        searched_whole = not self._done and (own or not is_library_path(path) or config_kind(path))
+        self.done = bool(self.found) or (b"\0" in head[:1024] and not self._encoding)
+        searched_whole = not self.done and (own or not is_library_path(path) or config_kind(path))
         self._setting = Setting.of(path) if searched_whole else None
 
     def feed(self, chunk: bytes) -> None:
-        if self._done:
+        if self.done:
             return
         if self._encoding:
             chunk = chunk.decode(self._encoding, errors="replace").encode()
@@ -107,7 +108,7 @@ class SecretSearch:
         self._lines += self._tail.count(b"\n", 0, len(self._tail) - len(kept))
         self._tail = text = kept + chunk.removeprefix(codecs.BOM_UTF8)
         found = next(_shapes_in(text), None)
-        self._done = found is not None
+        self.done = found is not None
         if self._setting and not (found or self.found):
             found = next(passwords_in(text.decode("latin-1"), self._setting), None)
         if found:

@@ -12,6 +12,7 @@ from podbake.cli.console import (
     AsJson,
     PlatformOption,
     ProfileArgument,
+    Static,
     TerminalProgress,
     new_app,
     print_json,
@@ -52,6 +53,7 @@ def build(
     ] = False,
     platform: PlatformOption = None,
     args: Arguments = None,
+    static: Static = False,
 ) -> None:
     """Bake a profile into an image and check it. Only an image that passes is loaded or pushed."""
     progress = TerminalProgress()
@@ -62,6 +64,7 @@ def build(
         load=load,
         push=push,
         check=not no_check,
+        static=static,
         refresh_base=refresh_base,
         locked=locked,
         verify=verify,

@@ -12,6 +12,7 @@ from podbake.cli.console import (
     Arguments,
     AsJson,
     PlatformOption,
+    Static,
     TerminalProgress,
     new_app,
     print_json,
@@ -37,9 +38,7 @@ def check(
             help="An OCI layout, an image in Docker or a registry reference. Repeatable.",
         ),
     ] = None,
-    static: Annotated[
-        bool, typer.Option("--static", help="Leave out what runs code in the image.")
-    ] = False,
+    static: Static = False,
     only: Annotated[
         list[str] | None, typer.Option(metavar="CHECK", help=f"Of: {', '.join(CHECKS)}.")
     ] = None,

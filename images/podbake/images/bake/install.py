@@ -9,6 +9,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from operator import itemgetter
 from zipfile import ZIP_DEFLATED, ZipInfo
 
 from installer.scripts import Script
@@ -29,6 +30,13 @@ _PYTHON_SHEBANG = re.compile(rb"#!pythonw?\S*")
 
 def _record_hash(digest: bytes) -> str:
     return "sha256=" + base64.urlsafe_b64encode(digest).rstrip(b"=").decode()
+
+
+def _sha256(chunks: Iterable[bytes]) -> bytes:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.digest()
 
 
 @dataclass
@@ -98,29 +106,20 @@ class WheelInstaller:
 
     def _content(self, targets: Targets, content: bytes, mode: int, *, hashed: bool = True) -> None:
         def write(path: str | None) -> bytes | None:
-            if path:
-                self._writer.file(path, content, mode)
-            return hashlib.sha256(content).digest() if hashed else None
+            digest = self._writer.file(path, content, mode) if path else _sha256([content])
+            return digest if hashed else None
 
         self._place(targets, len(content), mode, write)
 
     def _member(self, targets: Targets, member: ZipInfo, mode: int) -> None:
-        digest, size = hashlib.sha256(), member.file_size
-
-        def pieces() -> Iterator[tuple[bytes, bytes]]:
-            for pair in self._archive.pieces(member):
-                digest.update(pair[1])
-                yield pair
+        size = member.file_size
 
         def write(path: str | None) -> bytes:
-            if path is None:
-                for _ in pieces():
-                    pass
-            elif member.compress_type == ZIP_DEFLATED and size >= _SPLICE_BYTES:
-                self._writer.splice(path, pieces(), size, member.CRC, mode)
-            else:
-                self._writer.stream(path, (inflated for _, inflated in pieces()), size, mode)
-            return digest.digest()
+            pieces = self._archive.pieces(member)
+            if path and member.compress_type == ZIP_DEFLATED and size >= _SPLICE_BYTES:
+                return self._writer.splice(path, pieces, size, member.CRC, mode)
+            chunks = map(itemgetter(1), pieces)
+            return self._writer.stream(path, chunks, size, mode) if path else _sha256(chunks)
 
         self._place(targets, size, mode, write)
 

@@ -3,9 +3,8 @@
 import posixpath
 import re
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from email.parser import HeaderParser
+from functools import partial
 from typing import Any
 
 from packaging.utils import canonicalize_name
@@ -13,18 +12,16 @@ from packaging.utils import canonicalize_name
 from podbake.core.cache import Cache, key_of
 from podbake.core.errors import InputError
 from podbake.core.files import require_room
-from podbake.core.platform import usable_cores
 from podbake.core.progress import Progress
 from podbake.core.text import glob_pattern
 from podbake.images.bake.plan import LayerPlan
 from podbake.images.base import Interpreter
 from podbake.images.image import Layer
+from podbake.images.layerpool import run_jobs
 from podbake.images.writer import LAYER_FORMAT, StoredLayer, Watch, new_layer
 from podbake.resolver.profile import Venv
 from podbake.resolver.wheels import Wheel
 
-# Each thread holds a batch of sources; more of them would pass 400 MB.
-_MAX_THREADS = 8
 _DATA_FOLDER = re.compile(r"\A[^/]+\.data/[^/]+/")
 
 
@@ -56,6 +53,8 @@ def _licence(metadata: Any) -> str:
 def _build(
     plan: LayerPlan, interpreter: Interpreter, cache: Cache, watch: Watch | None
 ) -> dict[str, Any]:
+    from email.parser import HeaderParser
+
     from podbake.images.bake.archive import WheelArchive
     from podbake.images.bake.install import WheelInstaller
 
@@ -133,16 +132,15 @@ def wheel_layers(
         title = f"Baking {len(stale)} of {len(plans)} layers"
         weight = sum(_weight(keyed[key]) for key in stale)
         require_room(cache.root, weight * growth(watch), "baking the wheels")
+
+        def build(key: str) -> None:
+            record = _build(keyed[key], interpreter, cache, watch)
+            for each in {key, exact[key]}:
+                cache.remember("layers", each, record)
+
         with progress.step(title, weight) as advance:
-
-            def build(key: str) -> None:
-                records[key] = _build(keyed[key], interpreter, cache, watch)
-                for each in {key, exact[key]}:
-                    cache.remember("layers", each, records[key])
-                advance(_weight(keyed[key]))
-
-            with ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS)) as pool:
-                list(pool.map(build, stale))
+            run_jobs([(partial(build, key), _weight(keyed[key])) for key in stale], advance, title)
+        records |= {key: cache.recall("layers", key) for key in stale}
     return [_described(plan, records[key], cache) for key, plan in keyed.items()]
 
 
