@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from podbake.checks.runner import sparing_the_collector
 from podbake.core.manifest import RUNTIME_PATH, VENVS_PATH
 from podbake.resolver.profile import Venv
 from podbake.resolver.wheels import Wheel
@@ -62,9 +61,7 @@ def _tests(name: str, tested: Tested) -> list[str]:
         return []
     imports = [f"import {', '.join(venv.imports)}"] if venv.imports else []
     python = f"PYTHONPATH={RUNTIME_PATH} " * (name == "main") + f"{venv.path}/bin/python"
-    scripts = (
-        shlex.quote(sparing_the_collector(code)) for code in (*imports, *venv.probes.values())
-    )
+    scripts = (shlex.quote(f"exec({code!r})") for code in (*imports, *venv.probes.values()))
     return [f"HOME=/tmp {python} -B -c {script}" for script in scripts]
 
 

@@ -1,7 +1,11 @@
+import re
+import shutil
 import subprocess
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
+from podbake.checks.scan.elf import read_elf
 from tests.support import EXPECTED
 from tests.support.handmade import BASE, Wheel, case_wheels, elf, waiver
 from tests.support.layers import symlink
@@ -130,3 +134,26 @@ def test_a_newer_library_counts_if_python_or_the_package_loads_it(bench, version
     assert bench.findings("libraries", [Wheel("needy", files)], base=[*base, python]) == []
     files |= {"own/libx.so.1": versioned["new"], "first.so": elf("libx.so.1", rpath="$ORIGIN/own")}
     assert bench.findings("libraries", [Wheel("needy", files)], base=base) == []
+
+
+@pytest.mark.parametrize("program", ["env", "dash", "gcc"])
+def test_real_programs_and_libraries_are_read_as_pyelftools_reads_them(program):
+    linked = subprocess.check_output(["ldd", shutil.which(program)], text=True)
+    for path in (shutil.which(program), *re.findall(r"/\S+", linked)):
+        with open(path, "rb") as stream:
+            ours, theirs = read_elf(stream), ELFFile(stream)
+            tags = theirs.get_section_by_name(".dynamic").iter_tags("DT_NEEDED")
+            assert ours.needed == [tag.needed for tag in tags]
+            assert ours.versions == [next(names).name for _, names in versions_in(theirs, "d")]
+            assert ours.needed_versions == [
+                (library.name, each.name)
+                for library, names in versions_in(theirs, "r")
+                for each in names
+                if not each["vna_flags"]
+            ]
+            assert ours.versions or ours.needed_versions
+
+
+def versions_in(file, kind):
+    section = file.get_section_by_name(f".gnu.version_{kind}")
+    return section.iter_versions() if section else ()

@@ -99,7 +99,7 @@ class Runner:
         command = [
             f"{VENVS_PATH}/{script.venv}/bin/python",
             "-c",
-            sparing_the_collector(script.code),
+            _sparing_the_collector(script.code),
         ]
         judge = partial(_ends_well, script)
         return Trial(script.venv, command, judge, script.venv, script.success, env)
@@ -224,7 +224,7 @@ class Runner:
         return partial(sandbox.running, image, root, user, folders)
 
 
-def sparing_the_collector(code: str) -> str:
+def _sparing_the_collector(code: str) -> str:
     """Looking for garbage, above all at the exit, takes a third of a process that loads torch."""
     return f"{_SPARE_COLLECTOR}; exec(compile({code!r}, '<probe>', 'exec'))"
 

@@ -67,7 +67,7 @@ class Cache:
         return digest
 
     def remember(self, kind: str, key: str, value: object) -> None:
-        body = json.dumps(value).encode()
+        body = json.dumps(value, check_circular=False).encode()
         write_atomic(self.root / "records" / kind / key, _seal(key, body) + b"\n" + body)
 
     def recall(self, kind: str, key: str) -> Any:

@@ -1,5 +1,6 @@
 """Making or reading many layers, a process for each core."""
 
+import gc
 import os
 import shutil
 import signal
@@ -75,7 +76,21 @@ def run_jobs(jobs: Sequence[tuple[Job, int]], advance: Advance, title: str) -> N
 
 
 def _run_inherited(number: int) -> None:
-    _inherited[number]()
+    """Ctrl-C unwinds the job, which removes its scratch folder, and cancels those to come."""
+    try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if not _inherited:
+            raise KeyboardInterrupt
+        _inherited[number]()
+    except KeyboardInterrupt:
+        _inherited.clear()
+        raise
+    finally:
+        _defer_interrupts()
+
+
+def _defer_interrupts() -> None:
+    signal.signal(signal.SIGINT, lambda *_: _inherited.clear())
 
 
 def _report(advance: Advance, size: int, _future: object) -> None:
@@ -86,6 +101,7 @@ def _start_worker(jobs: Sequence[tuple[Job, int]]) -> None:
     import multiprocessing
 
     _inherited[:] = (job for job, _ in jobs)
+    gc.disable()  # it is short-lived, and makes many objects but no cycles
 
     def watch() -> None:
         """A worker that outlived its parent would hold the cache's locks for ever."""
@@ -93,7 +109,7 @@ def _start_worker(jobs: Sequence[tuple[Job, int]]) -> None:
             parent.join()
             os._exit(1)
 
-    signal.signal(signal.SIGINT, lambda *_: os._exit(130))
+    _defer_interrupts()
     threading.Thread(target=watch, daemon=True).start()
 
 

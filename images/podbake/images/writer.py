@@ -99,7 +99,12 @@ class Watcher(Protocol):
         """The layer is whole, and in the cache."""
 
 
-Watch = Callable[[Path], Watcher]  # is given a scratch folder
+class Watch(Protocol):
+    @property
+    def unpacks(self) -> bool:
+        """Whether its watchers store the layer's files, which takes room."""
+
+    def __call__(self, scratch: Path) -> Watcher: ...
 
 
 class LayerWriter:

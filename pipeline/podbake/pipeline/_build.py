@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -119,17 +118,21 @@ def _publish(build: Build, request: BuildRequest, cache: Cache, progress: Progre
         )
 
 
-def _indexing(scratch: Path, unpack: bool = True) -> Watcher:
-    from podbake.checks.scan.index import Indexing
+@dataclass(frozen=True)
+class _ForChecks:
+    unpacks: bool
 
-    return Indexing(scratch, unpack)
+    def __call__(self, scratch: Path) -> Watcher:
+        from podbake.checks.scan.index import Indexing
+
+        return Indexing(scratch, self.unpacks)
 
 
 def _baked(profile: Profile, request: BuildRequest, cache: Cache, progress: Progress) -> Build:
     tag = request.tag or default_tag(profile)
     tag += "" if ":" in tag.rpartition("/")[2] else ":latest"
     profile = _with_locks(profile, request, cache, progress)
-    watch = partial(_indexing, unpack=not request.static) if request.check else None
+    watch = _ForChecks(unpacks=not request.static) if request.check else None
     image = bake(profile, cache, progress, locked=request.locked, watch=watch)
     build = Build(image, tag, record_build(image, profile, cache, tag), cache=cache)
     if request.verify:

@@ -85,7 +85,7 @@ class _Joined:
 class Indexing:
     """Indexes a layer of wheels while it is written, and with `unpack` stores its files too."""
 
-    def __init__(self, scratch: Path, unpack: bool = True) -> None:
+    def __init__(self, scratch: Path, unpack: bool) -> None:
         self._index, self._scratch = LayerIndex(""), scratch
         self._files = unpacked.LayingOut(scratch) if unpack else None
 

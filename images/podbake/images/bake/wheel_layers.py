@@ -105,8 +105,8 @@ def _key(
 
 
 def growth(watch: Watch | None) -> int:
-    """How many times its size a wheel takes as a layer, and unpacked if it is to be checked."""
-    return 3 if watch else 1
+    """How many times its size a wheel takes as a layer, and unpacked if code is to run in it."""
+    return 3 if watch and watch.unpacks else 1
 
 
 def _weight(plan: LayerPlan) -> int:

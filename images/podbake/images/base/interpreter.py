@@ -16,11 +16,6 @@ from podbake.core.platform import AMD64, Architecture, runs_natively
 from podbake.images.image import Layer
 
 _UNPACKING = Lock()
-# Compiling frees megabytes after each file. Handing them back costs a page fault for each page.
-_MALLOC = ":".join(
-    f"glibc.malloc.{name}={value}"
-    for name, value in (("top_pad", 16 << 20), ("mmap_threshold", 32 << 20), ("hugetlb", 1))
-)
 
 
 @dataclass(frozen=True)
@@ -46,7 +41,7 @@ class Interpreter:
 
         with _UNPACKING:
             root = self._root
-        environment = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "GLIBC_TUNABLES": _MALLOC}
+        environment = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
         emulated = not runs_natively(self.architecture)
         if emulated or (self.foreign and not sandbox.why_unavailable()):
             command = [self.path, *arguments]
