@@ -141,6 +141,19 @@ def test_imports_and_probes_run_confined_and_can_fail(probed, cache, either_runn
     assert crashes == "app: probe crashes exited with status 139"
 
 
+def test_a_probe_runs_as_python_dash_c_would_run_it(probed, cache):
+    probes = {
+        "plain": "from __future__ import annotations\nimport pickle, sys\nclass A: ...\n"
+        "assert pickle.dumps(A()) and __name__ == '__main__' and sys.argv == ['-c']",
+        "forgets": "\ngc.collect()",
+        "ends": "import atexit, ctypes; atexit.register(ctypes.string_at, 0)",
+    }
+    profile = declaring(probed[0], "app", probes=probes)
+    forgets, ends = failures(run_checks(profile, probed[1], cache, only=["probes"]))["probes"]
+    assert '"<probe>", line 2' in forgets and "name 'gc' is not defined" in forgets
+    assert ends == "app: probe ends exited with status 139"
+
+
 def test_a_probe_that_hangs_fails(probed, cache, either_runner, monkeypatch):
     monkeypatch.setattr(runner, "TIMEOUT", 1.0)
     profile = declaring(probed[0], "app", probes={"hangs": "import time; time.sleep(600)"})
@@ -214,7 +227,7 @@ def test_a_venv_on_the_path_counts_only_for_a_probe_that_starts_its_python(
     ran, running = [], sandbox.running
 
     def watched(*arguments):
-        ran.append(arguments[-3][-1].rpartition("# ")[2])
+        ran.append("alone" if "# alone" in arguments[-3][-1] else "starts")
         return running(*arguments)
 
     monkeypatch.setattr(sandbox, "running", watched)

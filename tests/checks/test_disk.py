@@ -30,3 +30,4 @@ def test_too_little_room_is_refused_before_the_download_and_the_bake(workshop, m
         assert build(2 * size, "--no-check").status == 0
         path.write_text(path.read_text().replace("[venv.app]", '[venv.app]\nprune = ["roomy"]'))
         assert "baking the wheels takes about" in build(2 * size).err
+        assert build(2 * size, "--static").status == 0

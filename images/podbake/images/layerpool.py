@@ -46,7 +46,7 @@ def each_layer(
 def run_jobs(jobs: Sequence[tuple[Job, int]], advance: Advance, title: str) -> None:
     """Each comes with its weight in bytes, and leaves its result in the cache.
 
-    Threads would spend a tenth of their time handing each other Python's lock.
+    A third of the work on a layer is Python's own, which threads could only take in turn.
     """
     workers = min(len(jobs), usable_cores(), _MAX_WORKERS)
     if workers < 2 or sum(weight for _, weight in jobs) < _WORTH_A_POOL:
