@@ -145,6 +145,7 @@ def test_a_probe_runs_as_python_dash_c_would_run_it(probed, cache):
     probes = {
         "plain": "from __future__ import annotations\nimport pickle, sys\nclass A: ...\n"
         "assert pickle.dumps(A()) and __name__ == '__main__' and sys.argv == ['-c']",
+        "source": "import inspect\ndef f(): pass\nassert 'pass' in inspect.getsource(f)",
         "forgets": "\ngc.collect()",
         "ends": "import atexit, ctypes; atexit.register(ctypes.string_at, 0)",
     }
@@ -227,7 +228,7 @@ def test_a_venv_on_the_path_counts_only_for_a_probe_that_starts_its_python(
     ran, running = [], sandbox.running
 
     def watched(*arguments):
-        ran.append("alone" if "# alone" in arguments[-3][-1] else "starts")
+        ran.append(arguments[-3][-1].rpartition("# ")[2])
         return running(*arguments)
 
     monkeypatch.setattr(sandbox, "running", watched)

@@ -1,6 +1,7 @@
 """Leaving out a layer's ordinary files changes no result."""
 
 import random
+import re
 from dataclasses import dataclass, replace
 
 import pytest
@@ -9,6 +10,7 @@ from podbake.checks import run_checks, suite
 from podbake.checks.rules import running
 from podbake.checks.runner import Runner
 from podbake.checks.subject import Subject
+from podbake.core.manifest import RUNTIME_PATH
 from podbake.core.progress import SILENT
 from podbake.images.rootfs import held_rootfs, lower_folders, real_owners
 from podbake.images.tree import Folded
@@ -71,8 +73,8 @@ def beside(name, files):
     return {"edits": list(Wheel(name, files).installed(SITE).items())}
 
 
-def unquoted(record):
-    return record.replace(b'"', b"")
+def hashes_quoted(record):
+    return re.sub(rb"sha256=[^,]+", rb'"\g<0>"', record)
 
 
 LINKED_RECORD = edited(f"{INFO}/RECORD", hardlink(f"{SITE}/{INFO}/RECORD"), TWIN)
@@ -90,9 +92,11 @@ CHANGES = {
     "a library that Python opens": shipped(
         {f"{DEEP}/load.py": "CDLL(x)", "one/z.so": elf("libz.so"), "one/libs/libz.so": elf()}
     ),
-    "an install from a folder": {
-        **shipped({f"{DEEP}/direct_url.json": "{}"}),
-        "edits": [(f"{site}/{INFO}/RECORD", unquoted) for site in (SITE, TWIN)],
+    "an install from a folder": shipped({f"{DEEP}/direct_url.json": "{}"}),
+    "quoted hashes": {"edits": [(f"{site}/{INFO}/RECORD", hashes_quoted) for site in (SITE, TWIN)]},
+    "another name for settings": {
+        **shipped({"one/.env": "A=1", f"{DEEP}/copy.txt": "A=1"}),
+        **edited(f"{DEEP}/copy.txt", hardlink(f"{SITE}/one/.env")),
     },
     "a hard link into the base": edited(f"{DEEP}/python", hardlink("/usr/bin/python3")),
     "a folder of two packages": beside("zed", {f"{DEEP}/z.py": "z" * 99}) | BUDGET,
@@ -223,8 +227,13 @@ def test_a_folded_package_has_its_modules_imported(bench):
     assert subject.unfolding(lambda it: running._own_modules(it, app)) == ("one", "two")
 
 
-def fingerprint(subject):
-    return subject.unfolding(lambda it: Runner(it)._fingerprint(VENV))
+def fingerprint(subject, top=VENV):
+    return subject.unfolding(lambda it: Runner(it)._fingerprint(top))
+
+
+def test_a_cached_probe_sees_where_a_link_in_the_runtimes_place_leads(bench):
+    one, other = (subject_of(bench, above(RUNTIME_PATH, symlink(to))) for to in ("/usr", "/opt"))
+    assert fingerprint(one, "/") != fingerprint(other, "/")
 
 
 def test_a_cached_probe_sees_into_folded_folders(bench):

@@ -9,7 +9,7 @@ import pytest
 
 from podbake.core.cache import Cache
 from podbake.core.errors import InputError
-from podbake.images import contents, sandbox
+from podbake.images import contents, layerpool, sandbox
 from podbake.images.contents import LayerError, read_layer, read_manifest
 from podbake.images.image import Layer, digest_of
 from podbake.images.rootfs import KEPT_ROOTS, held_rootfs, lower_folders, rootfs
@@ -184,11 +184,13 @@ def test_builds_at_once_share_one_root(cache):
     assert len(files_of(root)) == 40
 
 
-def test_large_layers_go_through_the_pool_and_errors_come_back(cache):
+@pytest.mark.parametrize("forks", [True, False])
+def test_large_layers_go_through_the_pool_and_errors_come_back(cache, monkeypatch, forks):
+    monkeypatch.setattr(layerpool, "_may_fork", lambda: forks)
     large = layer_of({"large": os.urandom(5 << 20)})
     assert files_of(rootfs([large, SOUND], cache)) == ["a", "large"]
     with pytest.raises(LayerError, match="unpacked digest") as caught:
-        rootfs([replace(large, diff_id=SOUND.diff_id)], cache)
+        rootfs([replace(large, diff_id=SOUND.diff_id), layer_of({"b": "y"})], cache)
     assert caught.value.hint
 
 

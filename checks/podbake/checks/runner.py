@@ -32,11 +32,12 @@ if TYPE_CHECKING:
 TIMEOUT = 600.0
 _AT_ONCE = 4  # each may import torch
 _LINES_SHOWN = 6
-# It binds no name, so that a probe which forgets an import still fails.
-_SPARE_COLLECTOR = (
-    "__import__('gc').set_threshold(100_000); "
-    "__import__('atexit').register(__import__('gc').freeze)"
-)
+# Looking for garbage, above all at the exit, takes a third of a process that loads torch. This runs
+# its argument without that. It binds no name, so that a probe which forgets an import still fails.
+_RUN = """\
+__import__("gc").set_threshold(100_000), __import__("atexit").register(__import__("gc").freeze)
+__import__("linecache").cache["<probe>"] = 0, None, __import__("sys").argv[1].splitlines(True), ""
+exec(compile(__import__("sys").argv.pop(), "<probe>", "exec"))"""
 _Start = Callable[
     [Sequence[str], Mapping[str, str], Sequence[Mount]], AbstractContextManager[Running]
 ]
@@ -99,7 +100,8 @@ class Runner:
         command = [
             f"{VENVS_PATH}/{script.venv}/bin/python",
             "-c",
-            _sparing_the_collector(script.code),
+            _RUN,
+            script.code,
         ]
         judge = partial(_ends_well, script)
         return Trial(script.venv, command, judge, script.venv, script.success, env)
@@ -172,8 +174,8 @@ class Runner:
         """Of all under a folder. "/" leaves out what changes with each pin, and the runtime."""
         if top not in self._fingerprints:
             files, venvs = self.subject.files, self.subject.venvs.values()
-            apart = {RUNTIME_PATH, LOCKS_PATH, MANIFEST_PATH, *(venv.path for venv in venvs)}
-            nodes, folders, hashes = files.tree.nodes, [top], dict.fromkeys(apart, "")
+            apart = {RUNTIME_PATH, LOCKS_PATH, *(venv.path for venv in venvs)}
+            nodes, folders, hashes = files.tree.nodes, [top], {MANIFEST_PATH: ""}
             listings = []
             for folder in folders:
                 listings.append(paths := files.tree.children(folder))
@@ -222,11 +224,6 @@ class Runner:
         )
         self._root = root = subject.enter_context(held)
         return partial(sandbox.running, image, root, user, folders)
-
-
-def _sparing_the_collector(code: str) -> str:
-    """Looking for garbage, above all at the exit, takes a third of a process that loads torch."""
-    return f"{_SPARE_COLLECTOR}; exec(compile({code!r}, '<probe>', 'exec'))"
 
 
 def _ends_well(script: Script, container: Running) -> str | None:

@@ -1,11 +1,13 @@
 """Making or reading many layers, a process for each core."""
 
 import gc
+import operator
 import os
 import shutil
 import signal
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -33,27 +35,47 @@ def each_layer(
 ) -> None:
     """Run a job, which leaves its result in the cache, on each layer."""
     layers = list(dict.fromkeys(layers))
-    total = sum(layer.size for layer in layers)
-    if total < _WORTH_A_POOL:
+    if sum(layer.size for layer in layers) < _WORTH_A_POOL:
         for layer in layers:
             job(layer, cache)
         return
-    with cache.scratch() as scratch, progress.step(title, total) as advance:
-        jobs = [(partial(job, _on_disk(layer, scratch), cache), layer.size) for layer in layers]
-        run_jobs(jobs, advance, title)
+    with cache.scratch() as scratch:
+
+        def jobs() -> Iterator[tuple[Job, int]]:
+            for layer in layers:
+                yield partial(job, _on_disk(layer, scratch), cache), layer.size
+
+        run_jobs(jobs(), sum(layer.size for layer in layers), progress, title)
 
 
-def run_jobs(jobs: Sequence[tuple[Job, int]], advance: Advance, title: str) -> None:
-    """Each comes with its weight in bytes, and leaves its result in the cache.
+def run_jobs(jobs: Iterable[tuple[Job, int]], total: int, progress: Progress, title: str) -> None:
+    """Each comes with its share of the `total` bytes, and leaves its result in the cache.
 
-    A third of the work on a layer is Python's own, which threads could only take in turn.
+    A third of the work on a layer is Python's own, which threads can only take in turn.
     """
-    workers = min(len(jobs), usable_cores(), _MAX_WORKERS)
-    if workers < 2 or sum(weight for _, weight in jobs) < _WORTH_A_POOL:
-        for job, weight in jobs:
-            job()
-            advance(weight)
-        return
+    forks = total >= _WORTH_A_POOL and _may_fork()  # before a progress bar starts its thread
+    with progress.step(title, total) as advance:
+        ordered = sorted(jobs, key=lambda pair: -pair[1])
+        workers = min(len(ordered), usable_cores(), _MAX_WORKERS)
+        if forks and workers > 1:
+            _in_processes(ordered, workers, advance, title)
+            return
+        with ThreadPoolExecutor(workers) as pool:
+            done = pool.map(operator.call, [job for job, _ in ordered])
+            for _, (_, weight) in zip(done, ordered, strict=True):
+                advance(weight)
+
+
+def _may_fork() -> bool:
+    """A fork would hold for ever the locks of a calling program's other threads."""
+    import multiprocessing
+
+    return threading.active_count() == 1 and not multiprocessing.current_process().daemon
+
+
+def _in_processes(
+    jobs: Sequence[tuple[Job, int]], workers: int, advance: Advance, title: str
+) -> None:
     import multiprocessing
     from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
@@ -62,9 +84,9 @@ def run_jobs(jobs: Sequence[tuple[Job, int]], advance: Advance, title: str) -> N
     pool = ProcessPoolExecutor(workers, context, initializer=_start_worker, initargs=(jobs,))
     try:
         futures = []
-        for number in sorted(range(len(jobs)), key=lambda number: -jobs[number][1]):
+        for number, (_, weight) in enumerate(jobs):
             futures.append(pool.submit(_run_inherited, number))
-            futures[-1].add_done_callback(partial(_report, advance, jobs[number][1]))
+            futures[-1].add_done_callback(partial(_report, advance, weight))
         for future in futures:
             future.result()
     except BrokenExecutor as error:
@@ -101,7 +123,7 @@ def _start_worker(jobs: Sequence[tuple[Job, int]]) -> None:
     import multiprocessing
 
     _inherited[:] = (job for job, _ in jobs)
-    gc.disable()  # it is short-lived, and makes many objects but no cycles
+    gc.disable()  # it is short-lived, and keeps most of the objects that it makes
 
     def watch() -> None:
         """A worker that outlived its parent would hold the cache's locks for ever."""

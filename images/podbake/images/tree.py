@@ -45,7 +45,8 @@ def is_self_contained(entries: Iterable[Entry]) -> bool:
 class Tree:
     """Paths are absolute and pass through no link, so that writing them out is safe.
 
-    Whatever looks into a folded folder, or changes one, raises `Folded`.
+    A method that would look into a folded folder, or change one, raises `Folded`. `nodes` just
+    lacks what such a folder holds.
     """
 
     def __init__(self) -> None:

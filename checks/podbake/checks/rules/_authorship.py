@@ -6,13 +6,13 @@ from functools import cached_property
 from packaging.utils import canonicalize_name
 
 from podbake.checks.scan.facts import LayerIndex
+from podbake.checks.scan.folding import record_rows
 from podbake.checks.scan.secrets import is_library_path
 from podbake.checks.subject import Subject
 from podbake.core.manifest import PYTHONS_PATH
 from podbake.images.contents import base_layers
 from podbake.images.tree import Folded
 
-_RECORDED_HASH = re.compile(r",sha256=([\w-]{43})")
 _DPKG_STATUS = "/var/lib/dpkg/status"
 _DEBIANS = re.compile(r"/usr/(?!local/|src/)|/var/lib/dpkg/")
 # No record has hashes for these.
@@ -42,12 +42,13 @@ class Authorship:
             for number, text in layer.texts.items():
                 folder, _, name = layer.entries[number].path.rpartition(".dist-info/")
                 package = canonicalize_name(folder.rpartition("/")[2].partition("-")[0])
+                rows = record_rows(text, "") if name == "RECORD" and package not in local else None
                 # pip and uv write direct_url.json for what came from a folder and no index.
-                if name == "RECORD" and package not in local and "/direct_url.json," not in text:
-                    hashes.update(_RECORDED_HASH.findall(text))
+                if rows and not any(path.endswith("/direct_url.json") for path in rows):
+                    hashes.update(row[1].partition("=")[2].rstrip("=") for row in rows.values())
                     folds = layer.folds.items()
                     hashes.update(layer.hashes[at] for at, fold in folds if fold.record == number)
-        return hashes
+        return hashes - {""}
 
     @cached_property
     def _base_layers(self) -> set[str]:

@@ -116,7 +116,7 @@ class _Folding:
             and mode in (0o644, 0o755)
             and owner == index.entries[source].owner == (0, 0)
             and (listed == f"sha256={index.hashes[source]}" if listed else path.endswith(".pyc"))
-            and not config_kind(path)
+            and not any(map(config_kind, {path, index.entries[source].path}))
             and not path.endswith("/direct_url.json")  # its row tells who made the package
         )
 

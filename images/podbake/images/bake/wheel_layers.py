@@ -138,8 +138,8 @@ def wheel_layers(
             for each in {key, exact[key]}:
                 cache.remember("layers", each, record)
 
-        with progress.step(title, weight) as advance:
-            run_jobs([(partial(build, key), _weight(keyed[key])) for key in stale], advance, title)
+        jobs = [(partial(build, key), _weight(keyed[key])) for key in stale]
+        run_jobs(jobs, weight, progress, title)
         records |= {key: cache.recall("layers", key) for key in stale}
     return [_described(plan, records[key], cache) for key, plan in keyed.items()]
 
