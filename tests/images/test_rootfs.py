@@ -8,11 +8,11 @@ from dataclasses import replace
 import pytest
 
 from podbake.core.cache import Cache
-from podbake.core.errors import InputError
-from podbake.images import contents, layerpool, sandbox
+from podbake.core.errors import InputError, PodbakeError
+from podbake.images import contents, layerpool, sandbox, unpacked
 from podbake.images.contents import LayerError, read_layer, read_manifest
 from podbake.images.image import Layer, digest_of
-from podbake.images.rootfs import KEPT_ROOTS, held_rootfs, lower_folders, rootfs
+from podbake.images.rootfs import KEPT_ROOTS, held_rootfs, lower_folders, rootfs, tree_of
 from tests.support import CASES, EXPECTED
 from tests.support.handmade import handmade, shell_base
 from tests.support.layers import file, folder, hardlink, image_of, layer_of, symlink, tar_of
@@ -241,3 +241,19 @@ def test_a_damaged_layer_is_not_mounted_but_made_again(cache, damage):
         damage(lower_folders(root)[0] / "site/a")
     with held_rootfs(layers, cache, mounted=True) as root:
         assert (lower_folders(root)[0] / "site/a").read_text() == "1"
+
+
+def test_a_layer_whose_list_is_lost_is_not_laid_out_as_empty(cache):
+    layer = wheel_like(a="1")
+    unpacked.unpack(layer, cache)
+    (cache.root / "records/unpacked" / unpacked.store_key(layer)).unlink()
+    with pytest.raises(PodbakeError, match="lost the list of files"):
+        unpacked.lay_out(layer, cache)
+    with held_rootfs([SOUND, layer], cache, mounted=True) as root:
+        assert (lower_folders(root)[0] / "site/a").read_text() == "1"
+
+
+def test_a_layer_whose_list_is_lost_is_not_left_out_of_the_tree(cache, monkeypatch):
+    monkeypatch.setattr(Cache, "remember", lambda *_: None)
+    with pytest.raises(PodbakeError, match="lost the list of files"):
+        tree_of([wheel_like(a="1")], cache)

@@ -22,6 +22,7 @@ from podbake.images.unpacked import (
     lay_out,
     link,
     replace_folder,
+    required_entries,
     stamp_of,
     store_key,
     store_of,
@@ -103,7 +104,7 @@ def tree_of(layers: Sequence[Layer], cache: Cache, progress: Progress = SILENT) 
         missing = [layer for layer, entries in known.items() if entries is None]
         each_layer(unpack, missing, cache, progress, "Unpacking layers")
         for layer in layers:
-            tree.add_layer(layer.digest, known[layer] or unpacked_entries(layer, cache) or ())
+            tree.add_layer(layer.digest, known[layer] or required_entries(layer, cache))
     return tree
 
 

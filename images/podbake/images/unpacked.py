@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from podbake.core.cache import Cache, key_of
+from podbake.core.errors import PodbakeError
 from podbake.images.contents import CHUNK, Entry, Readable, entries_of, read_layer
 from podbake.images.image import Layer
 
@@ -130,6 +131,16 @@ def unpacked_entries(layer: Layer, cache: Cache) -> list[Entry] | None:
     return None if rows is None else entries_of(rows)
 
 
+def required_entries(layer: Layer, cache: Cache) -> list[Entry]:
+    """Of a layer that has been unpacked. Without its list, it must not pass for an empty one."""
+    if (entries := unpacked_entries(layer, cache)) is None:
+        raise PodbakeError(
+            f"the cache at {cache.root} lost the list of files of layer {layer.digest}",
+            "Run it again, and let nothing else delete from the cache meanwhile.",
+        )
+    return entries
+
+
 def is_unpacked(layer: Layer, cache: Cache) -> bool:
     store = store_of(layer, cache)
     if cache.recall("unpacked", store.name) is None:
@@ -157,7 +168,7 @@ def lay_out(layer: Layer, cache: Cache) -> None:
         if is_mountable(store, cache):
             return
         os.mkdir(top := f"{scratch}/tree")
-        for number, entry in enumerate(unpacked_entries(layer, cache) or ()):
+        for number, entry in enumerate(required_entries(layer, cache)):
             if entry.kind == "file":
                 link(f"{store}/files/{number}", top + entry.path)
             else:
