@@ -32,6 +32,16 @@ def descendants():
     return {child.pid for child in psutil.Process().children(recursive=True) if alive(child.pid)}
 
 
+def started_since(before):
+    """The command lines of the descendants that are not in `before`, so a failure names them."""
+    commands = {}
+    for pid in descendants() - before:
+        with suppress(psutil.NoSuchProcess):
+            commands[pid] = "(it has just ended)"
+            commands[pid] = " ".join(psutil.Process(pid).cmdline())
+    return commands
+
+
 async def until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -4,7 +4,7 @@ import pytest
 
 from podbake.runtime.engines.hub import Engines
 from podbake.runtime.settings import Settings
-from tests.support.engines import descendants
+from tests.support.engines import descendants, started_since
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +16,7 @@ def anyio_backend():
 async def no_process_left():
     before = descendants()
     yield
-    assert descendants() <= before
+    assert not (left := started_since(before)), f"processes were left: {left}"
 
 
 @pytest.fixture

@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from podbake.runtime.tasks import see_through
+
 # Reads a pipe that only we hold, so it wakes however we die. A parent-death signal would reach
 # the child alone, and not its own children, which may be the ones that hold the GPU.
 _TETHER = 'read released || kill -s KILL -- "-$1"'
@@ -77,9 +79,10 @@ class Child:
         return "\n".join(list(self.output.lines)[-lines:])
 
     async def end(self, grace: float = 5.0) -> None:
-        """Return once the whole group is gone. Safe to repeat, and to cancel."""
+        """Return once the whole group is gone. Safe to repeat; a cancel waits for that too."""
         self._ending = self._ending or asyncio.create_task(self._end(grace))
-        await asyncio.shield(self._ending)
+        await see_through(self._ending)
+        self._ending.result()
 
     async def _end(self, grace: float) -> None:
         try:

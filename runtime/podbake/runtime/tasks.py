@@ -1,4 +1,4 @@
-"""Tasks that run on while nobody awaits them."""
+"""Tasks that run on while nobody awaits them, or although their caller is cancelled."""
 
 import asyncio
 import logging
@@ -14,6 +14,18 @@ log = logging.getLogger(__name__)
 def _log_unexpected(error: BaseException) -> None:
     if not isinstance(error, OcrError):
         log.error("A background task failed", exc_info=error)
+
+
+async def see_through(task: asyncio.Future[Any]) -> None:
+    """Wait until `task` has ended. A cancel of the caller is held back until then."""
+    cancel = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancel = error
+    if cancel:
+        raise cancel
 
 
 class BackgroundTasks(set["asyncio.Task[Any]"]):

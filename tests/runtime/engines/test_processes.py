@@ -1,3 +1,4 @@
+import asyncio
 import os
 import signal
 import sys
@@ -11,6 +12,12 @@ pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("no_process_left")]
 
 # Prints the id of a child of its own, which ignores SIGTERM.
 FAMILY = ["sh", "-c", "sh -c 'trap \"\" TERM; echo $$; exec sleep 600' & wait"]
+STUBBORN = """
+import signal, time
+signal.signal(signal.SIGTERM, lambda *_: print("asked to stop", flush=True))
+print("ready", flush=True)
+time.sleep(600)
+"""
 
 
 async def test_a_group_is_ended_whole_although_its_leader_is_dead():
@@ -21,6 +28,24 @@ async def test_a_group_is_ended_whole_although_its_leader_is_dead():
     assert group_members(child.pid) == [orphan]
     await child.end(grace=0.05)
     assert not alive(orphan)
+
+
+@pytest.mark.parametrize("cancels", [1, 3])
+async def test_ending_a_group_is_seen_through_however_often_it_is_cancelled(cancels):
+    child = await start_child([sys.executable, "-c", STUBBORN])
+    await until(child.log_tail)
+    ending = asyncio.create_task(child.end(grace=600))
+    try:
+        await until(lambda: "asked to stop" in child.log_tail())
+        for _ in range(cancels):
+            ending.cancel()
+            await asyncio.wait([ending], timeout=0.01)
+            assert not ending.done()
+    finally:
+        os.kill(child.pid, signal.SIGKILL)
+    with pytest.raises(asyncio.CancelledError):
+        await ending
+    assert (child.returncode, child.tether.returncode) == (-signal.SIGKILL, 0)
 
 
 async def test_a_group_does_not_outlive_a_parent_that_is_killed():

@@ -10,7 +10,7 @@ from podbake.runtime.engines.hub import Engines
 from podbake.runtime.settings import load_settings
 from podbake.runtime.venvs import find_venv
 from tests.support import podbake
-from tests.support.engines import character_errors, clean_page, descendants
+from tests.support.engines import character_errors, clean_page, descendants, started_since
 
 # No built-in profile has Paddle's GPU build: PODBAKE_PADDLE_VENV names one, or it uses the CPU.
 PROFILES = {"vllm": "vllm", "surya": "ocr", "doctr": "vllm-ocr", "paddle": "ocr"}
@@ -35,7 +35,7 @@ async def running(**settings):
         yield engines
     finally:
         await engines.close()
-    assert descendants() <= before
+    assert not (left := started_since(before)), f"processes were left: {left}"
 
 
 async def read(engines, name, **options):

@@ -38,8 +38,10 @@ async def run_local(
     finally:
         forwarding.cancel()
         writer.transport.abort()
-        await child.end()
-        _end_session(child.pid)
+        try:
+            await child.end()
+        finally:
+            _end_session(child.pid)
     reason = f"its worker {describe_exit(child.returncode)}"
     if child.returncode and child.returncode > 0 and child.log_tail(1):
         reason += f" ({child.log_tail(1)})"

@@ -15,6 +15,7 @@ from podbake.runtime.errors import OcrError
 from podbake.runtime.outcomes import PageOutcome, TextLayer, lost_letters
 from podbake.runtime.quality import count_replacements, find_cutoff
 from podbake.runtime.results import NO_TEXT, REPEATED, Document, Page
+from podbake.runtime.tasks import see_through
 
 
 class Reading(BaseModel):
@@ -203,11 +204,7 @@ def first_cause(error: Exception) -> Exception:
 async def end_task(task: asyncio.Future[Any]) -> None:
     """Cancel a task and see its clean-up through, even if we are cancelled meanwhile."""
     task.cancel()
-    try:
-        await asyncio.wait([task])
-    except asyncio.CancelledError:
-        await asyncio.wait([task])
-        raise
+    await see_through(task)
 
 
 def to_reading(outcome: PageOutcome, engine: str) -> Reading:

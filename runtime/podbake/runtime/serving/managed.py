@@ -151,7 +151,7 @@ class ManagedServer:
                 _log.error("%s", self._error)
             finally:
                 self._state = "stopping" if ready.done() else "starting"
-                await _end_despite_cancel(child)
+                await child.end()
         except Unavailable as error:
             self._error = error.detail
             ready.set_exception(error)
@@ -245,11 +245,3 @@ async def _is_dead(endpoint: Endpoint) -> bool:
     except httpx.HTTPError as error:
         return not isinstance(error, httpx.TimeoutException)
     return reply.status_code == 503
-
-
-async def _end_despite_cancel(child: Child) -> None:
-    try:
-        await child.end()
-    except asyncio.CancelledError:
-        await child.end()
-        raise
