@@ -307,6 +307,29 @@ def test_the_documented_paddle_gpu_profile_sets_nothing_until_a_setting_is_added
     assert bench.findings("no-configs", config=config) == expected
 
 
+@pytest.mark.parametrize("name", ["password.txt", "db-password", "API_TOKEN.txt", "secret_key"])
+@pytest.mark.parametrize("value", ["pg-4kd0w", "ottercarrot\r\n", "\ufeffSummer2031\n"])
+def test_a_file_that_is_named_as_a_secret_holds_one_whatever_it_looks_like(name, value):
+    assert secret_in(value, f"/app/db/{name}")
+    assert secret_in(value, f"/app/tests/{name}") is None
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("/app/password.txt", "change-me-please"),
+        ("/app/password.txt", "/run/secrets/db"),
+        ("/app/password.txt", "Ask the team for it."),
+        ("/app/first-pass.txt", "done"),
+        ("/app/tokens.txt", "ottercarrot"),
+        ("/app/keys/layout", "dvorak-classic"),
+        ("/etc/passwd", "root:x:0:0:root:/root:/bin/sh\n"),
+    ],
+)
+def test_other_short_files_are_no_secrets(path, text):
+    assert secret_in(text, path) is None
+
+
 def test_the_samples_are_told_apart():
     missed = [name for name, text in LEAKS.items() if not secret_in(text, f"/app/{name}")]
     false = [name for name, text in HARMLESS.items() if secret_in(text, f"/app/{name}")]

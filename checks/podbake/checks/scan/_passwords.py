@@ -154,7 +154,7 @@ def passwords_in(text: str, setting: Setting) -> Iterator[tuple[str, int]]:
             yield "a private key in base64", match.start()
     if setting.path.endswith("pgpass") and (line := _PGPASS.search(text)):
         yield "a password", line.start()
-    if len(text) < 400 and _SECRET_FILE.search(setting.path) and is_generated(text.strip()):
+    if len(text) < 400 and _is_secret_file(text.strip(), setting):
         yield NAMED, 0
     lower = text.lower()
     for kind, pattern in _PLACES:
@@ -162,6 +162,18 @@ def passwords_in(text: str, setting: Setting) -> Iterator[tuple[str, int]]:
         yield from ((kind, start) for start, end in spans if is_generated(text[start:end]))
     for pattern in _NAMED:
         yield from ((NAMED, m.start()) for m in pattern.finditer(lower) if _holds(m, text, setting))
+
+
+def _is_secret_file(value: str, setting: Setting) -> bool:
+    """Whether a file is named as a secret, and all that it holds is one."""
+    if not _SECRET_FILE.search(setting.path) or setting.path == "/etc/passwd":
+        return False
+    name = setting.path.rpartition("/")[2].removesuffix(".txt")
+    in_use = Setting(environment=True)  # a program reads such a file as it would a variable
+    one_word = len(value) >= 8 and len(value.split()) == 1
+    return is_generated(value) or (
+        one_word and not setting.illustration and is_secret(name, value, in_use)
+    )
 
 
 def _holds(match: re.Match[str], text: str, setting: Setting) -> bool:
