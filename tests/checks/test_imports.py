@@ -42,3 +42,26 @@ def test_only_a_missing_module_fails(workshop):
     lines = [line.strip() for line in failed.out.splitlines() if line.strip().startswith("import ")]
     assert failed.status == 1
     assert lines == [f"import {name}: No module named 'core'" for name in "ef"]
+
+
+@pytest.mark.image
+def test_a_module_that_fails_in_another_way_is_a_note_each_time(workshop):
+    workshop.wheel("core")
+    modules = {
+        "crash": "import ctypes; ctypes.string_at(0)",
+        "fine": "",
+        "old": "from core import x",
+    }
+    for name, code in modules.items():
+        workshop.wheel(name, files={f"{name}.py": code}, requires=["core"])
+    # With another budget the check is judged anew, on the same files.
+    for budget in ("1GB", "2GB"):
+        workshop.simple(*modules, more=f'max-size = "{budget}"\n{TESSDATA_WAIVER}')
+        built = workshop.run("build", "app")
+        notes = built.out.partition("imports notes, which fail nothing:")[2]
+        assert built.status == 0
+        assert "import crash: it crashed, hung or ended the process" in notes
+        assert "import old: ImportError: cannot import name 'x' from 'core'" in notes
+        assert "import fine" not in notes
+    workshop.simple("fine", name="quiet", more=TESSDATA_WAIVER)
+    assert "imports notes" not in workshop.run("build", "quiet").out

@@ -48,6 +48,11 @@ class Script(NamedTuple):
     title: str
     code: str
     success: int = 0  # the exit status of a pass
+    doubt: int | None = None  # the exit status of what is worth a note, but no failure
+
+
+class _Doubt(str):
+    """Like a fault, it is never cached as a pass, so it is told each time."""
 
 
 class Trial(NamedTuple):
@@ -81,7 +86,8 @@ class Runner:
 
     def failures(self, title: str, scripts: Sequence[Script]) -> list[Finding]:
         """Run each script that has not passed before on the same files."""
-        return [Finding(fault) for fault in self.faults(title, [*map(self._trial, scripts)])]
+        faults = self.faults(title, [*map(self._trial, scripts)])
+        return [Finding(str(fault), note=isinstance(fault, _Doubt)) for fault in faults]
 
     def try_joined(self, title: str, joined: Mapping[Script, Sequence[Script]]) -> None:
         """Each of these does the work of several, which count as passed if it passes."""
@@ -229,6 +235,8 @@ class Runner:
 def _ends_well(script: Script, container: Running) -> str | None:
     if (status := container.wait(TIMEOUT)) == script.success:
         return None
+    if status is not None and status == script.doubt:
+        return _Doubt("\n  ".join([f"{script.venv}:", *last_lines(container.output())]))
     return f"{script.venv}: {script.title} {describe(Outcome(status, container.output()), TIMEOUT)}"
 
 

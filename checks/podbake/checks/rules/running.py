@@ -27,35 +27,43 @@ if failures:
 sys.stdout.flush()
 os._exit({success})
 """
-# Nobody has said that these import without a GPU or settings, so only a missing module counts.
-# After one that crashes, exits or hangs, a new child goes on with the rest.
+# Nobody has said that these import without a GPU or settings, so only a missing module fails, and
+# the rest is a note. After one that crashes, exits or hangs, a new child goes on with the others.
 _IMPORT_OWN = """\
 import mmap
-names, failures = list({names!r}), []
+names, failures, doubts = list({names!r}), [], []
 while names:
     with mmap.mmap(-1, 1 << 22) as report:
         if not (child := os.fork()):
             me = os.getpid()
             for name in names:
                 signal.alarm(60)
+                said = ""
                 try:
                     importlib.import_module(name)
-                except ImportError as error:
-                    missing = error if isinstance(error, ModuleNotFoundError) else error.__cause__
-                    if isinstance(missing, ModuleNotFoundError):
-                        report.write(" ".join(f"import {{name}}: {{missing}}".split()).encode())
-                except BaseException:
-                    pass
-                report.write(b"\\n") if os.getpid() == me else os._exit(0)
+                except BaseException as error:
+                    said = f"?{{type(error).__name__}}: {{error}}"
+                    for cause in (error.__cause__, error) if isinstance(error, ImportError) else ():
+                        said = f"!{{cause}}" if isinstance(cause, ModuleNotFoundError) else said
+                os.getpid() == me or os._exit(0)
+                report.write(" ".join(said.split())[:300].encode(errors="replace") + b"\\n")
             os._exit(0)
         os.waitpid(child, 0)
         lines = report.read().rstrip(b"\\0").decode().splitlines()
-    failures += filter(None, lines)
-    del names[: len(lines) + 1]
-sys.exit("\\n".join(failures)) if failures else os._exit({success})
+    lines.append("?it crashed, hung or ended the process")
+    for name, line in zip(names, lines):
+        if line:
+            (failures if line[0] == "!" else doubts).append(f"import {{name}}: {{line[1:]}}")
+    del names[: len(lines)]
+if failures:
+    sys.exit("\\n".join(failures))
+if doubts:
+    print(*doubts, {advice!r}, sep="\\n", file=sys.stderr, flush=True)
+os._exit({doubt} if doubts else {success})
 """
 # Not 0, which a module that ends the process early would give as well.
-_ALL_IMPORTED = 86
+_ALL_IMPORTED, _SOME_IMPORTED = 86, 87
+_ADVICE = "If that needs no GPU or settings, it is broken: name it in `imports` to make this fail."
 _HINT = "Try it with `podbake run PROFILE -- /opt/podbake/venvs/VENV/bin/python`."
 _OWN_HINT = "Add what is missing, or take it out of `exclude`; `imports` chooses other modules."
 
@@ -76,8 +84,11 @@ def imports(subject: Subject) -> Verdict:
 
 def _importing(venv: Venv, names: tuple[str, ...], then: str = "") -> Script:
     template = _IMPORT_ALL if venv.imports else _IMPORT_OWN
-    code = _IN_A_VENV + template.format(names=names, then=then, success=_ALL_IMPORTED)
-    return Script(venv.name, "importing", code, _ALL_IMPORTED)
+    doubt = None if venv.imports else _SOME_IMPORTED
+    code = template.format(
+        names=names, then=then, success=_ALL_IMPORTED, doubt=doubt, advice=_ADVICE
+    )
+    return Script(venv.name, "importing", _IN_A_VENV + code, _ALL_IMPORTED, doubt)
 
 
 def ask_torch(subject: Subject, assertions: Sequence[Script]) -> list[Finding]:
