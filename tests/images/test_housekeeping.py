@@ -8,13 +8,17 @@ import pytest
 from benchmarks.build.workspace import Workspace, write_pins
 from podbake.core.cache import key_of
 from podbake.core.errors import InputError
+from podbake.core.manifest import MANIFEST_PATH
 from podbake.core.progress import SILENT, Progress
 from podbake.images import housekeeping
 from podbake.images.bake.copied import copied_layer
+from podbake.images.contents import read_manifest
 from podbake.images.downloads import keep_with
 from podbake.images.layout import record_build
 from podbake.images.registry import fetch_layers, pull, push
-from podbake.resolver.profile import CopiedFile, Profile
+from podbake.resolver.lock import Pin
+from podbake.resolver.profile import CopiedFile, Profile, Venv
+from podbake.resolver.wheels import WheelStore
 from tests.images.samples import image_of, keep_blobs, new_tars, tars_of
 from tests.support import layers, podbake
 from tests.support.handmade import Wheel, handmade
@@ -88,6 +92,24 @@ def test_a_stage_stays_with_the_build_that_copied_from_it(cache, tmp_path):
     housekeeping.prune(cache)
     assert all(map(cache.has_blob, [*made, package])) and fetched.exists()
     assert not cache.has_blob(unused)
+
+
+def test_the_source_of_a_compiled_wheel_stays_for_a_build_without_network(cache, tmp_path):
+    store, profile = WheelStore(cache), Profile(tmp_path / "profile.toml")
+    target = Venv("app", profile.path).target
+    used, unused = (
+        Pin(name, "1.0", frozenset([store.cache.put_blob(name.encode())[7:]]))
+        for name in ("used", "unused")
+    )
+    for pin in (used, unused):
+        store.choose(pin, target, f"{pin.name}-1.0.tar.gz", *pin.hashes)
+    manifest = json.loads(read_manifest(handmade({"app": [Wheel("used")]})).model_dump_json())
+    [manifest["venvs"]["app"]["wheels"][0]["source"]] = used.hashes
+    top = layers.layer_of({MANIFEST_PATH: json.dumps(manifest)})
+    cache.put_blob(top.open().read())
+    record_build(layers.image_of([top]), profile, cache, "app:latest")
+    housekeeping.prune(cache)
+    assert [bool(store.get(pin, target, sdist=True)) for pin in (used, unused)] == [True, False]
 
 
 def test_no_cache_is_an_empty_one(cache):

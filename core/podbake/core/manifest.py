@@ -87,6 +87,12 @@ class ImageManifest(_Record):
     steps: tuple[StepRecord, ...] = ()
     layers: tuple[str, ...] = ()  # the digests of all that lie below its own, in order
 
+    @property
+    def wheel_files(self) -> list[str]:
+        """The sha256 of each wheel, and of what any was compiled from."""
+        wheels = (wheel for venv in self.venvs.values() for wheel in venv.wheels)
+        return [each for wheel in wheels for each in (wheel.sha256, wheel.source) if each]
+
     def pins(self) -> dict[str, dict[str, str]]:
         """For each venv, what tells its content apart: each package's version and hash."""
         return {

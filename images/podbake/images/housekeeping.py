@@ -105,8 +105,7 @@ def _needed_wheels(builds: Iterable[Image]) -> set[str]:
     needed: set[str] = set()
     for image in builds:
         with suppress(PodbakeError, OSError):
-            venvs = read_manifest(image).venvs.values()
-            needed |= {wheel.sha256 for venv in venvs for wheel in venv.wheels}
+            needed.update(read_manifest(image).wheel_files)
     return needed
 
 
@@ -117,7 +116,7 @@ def _record_is_needed(store: Cache, record: Path, blobs: Set[str]) -> bool:
     if kind in _LASTING_RECORDS:
         return True
     value = store.recall(kind, record.name)
-    if kind == "pins":
+    if kind in ("pins", "sdists"):
         return bool(_mentioned(value) & blobs)
     return isinstance(value, dict) and bool(_mentioned(value.get("digest")) & blobs)
 

@@ -206,8 +206,7 @@ def copied_layer(
     hashes = [entry.sha256 for entry in entries if entry.sha256]
     for number, image in images.items():
         hashes += [each.digest[7:] for each in image.layers]
-        venvs = read_manifest(image, cache).venvs.values() if entries[number].stage else ()
-        hashes += [wheel.sha256 for venv in venvs for wheel in venv.wheels]
+        hashes += read_manifest(image, cache).wheel_files if entries[number].stage else ()
     if hashes:
         keep_with(layer, hashes, cache)
     return layer
