@@ -2,6 +2,7 @@
 
 import pytest
 
+from podbake.images.base import conda
 from podbake.resolver.base_lock import read_base_lock
 
 pytestmark = pytest.mark.image
@@ -36,3 +37,17 @@ def test_one_that_cannot_be_supplied_is_refused(workshop):
     workshop.modern('[base]\npython = "3.7"')
     result = workshop.run("lock", "app")
     assert (result.status, "3.10, 3.11, 3.12, 3.13, 3.14" in result.err) == (2, True)
+
+
+def test_a_debian_pin_that_is_gone_leaves_the_python_alone(workshop, archive, monkeypatch):
+    archive.add("libzlib")  # as with tzdata and openssl, conda-forge has one of this name
+    folder = workshop.modern('[venv.main]\npython = "3.14"', packages=["libzlib"])
+    workshop.succeed("lock", "app")
+    assert "libzlib" in read_base_lock(folder / "base.lock").sets["python-3.14"].pins
+    solved, solve = [], conda.resolve_python
+    monkeypatch.setattr(conda, "resolve_python", lambda *given: solved.append(1) or solve(*given))
+    archive.add("libzlib", "2")
+    assert "~ libzlib 1 -> 2" in workshop.succeed("build", "app", "--no-check").err
+    assert not solved
+    workshop.succeed("lock", "app", "-P", "libzlib")
+    assert solved

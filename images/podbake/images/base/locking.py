@@ -103,6 +103,8 @@ class _Relock(ExitStack):
     cache: Cache
     progress: Progress
     head: BaseLock  # without its sets
+    # conda-forge's pins share names with Debian's, such as tzdata, and do not move with them.
+    moving_in_pythons: Collection[str]
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -125,7 +127,8 @@ class _Relock(ExitStack):
         }
         for plan in planned_sets(self.stage):
             inputs, held = inputs_of(plan, self.stage, [*self.parents, lock]), old.get(plan.name)
-            if not (held and held.inputs == inputs and held.pins.keys().isdisjoint(moving)):
+            loose = self.moving_in_pythons if plan.supplies else moving
+            if not (held and held.inputs == inputs and held.pins.keys().isdisjoint(loose)):
                 try:
                     held = PinSet(inputs, self._resolve(plan, inputs, lock, kept))
                 except Conflict:
@@ -214,6 +217,7 @@ def lock_stage(
     upgrade: bool = False,
     moving: Collection[str] = (),
     write: bool = True,
+    debian_only: bool = False,
 ) -> list[str]:
     """Bring one profile's own base.lock up to date, keeping its pins. Gives what changed."""
     stored = stored_lock(stage, cache)
@@ -223,7 +227,7 @@ def lock_stage(
     head = _images(stage, old, upgrade, cache, progress)
     if head.digest:  # what the image holds decides which Pythons it is to be given
         stage = _on_image(stage, head)
-    with _Relock(stage, parents, cache, progress, head) as relock:
+    with _Relock(stage, parents, cache, progress, head, () if debian_only else moving) as relock:
         lock = relock.run({} if upgrade else old.sets, moving)
     if lock == old:
         return []

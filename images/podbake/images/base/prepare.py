@@ -318,7 +318,9 @@ def moving_gone_pins(
         try:
             return build()
         except _Gone as gone:
-            changes = [] if locked else lock_stage(gone.stage, cache, progress, moving=gone.names)
+            if locked:
+                raise
+            changes = lock_stage(gone.stage, cache, progress, moving=gone.names, debian_only=True)
             if not changes:
                 raise
             title = f"{gone.stage.base_lock_path}: Debian has dropped a version, so pins moved:"
