@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from podbake.checks import CHECKS
+from podbake.cli.main import run
 from podbake.core.platform import ARM64
 from podbake.resolver.loader import load_profile
 from tests.support.handmade import Wheel, case_wheels, elf, handmade
@@ -94,7 +95,7 @@ def test_bad_input_exits_with_2(command, arguments):
     assert command("check", *arguments)[0] == 2
 
 
-def test_each_platform_that_was_built_is_checked_against_its_own_locks(bench, command):
+def test_each_platform_that_was_built_is_checked_against_its_own_locks(bench, command, capsys):
     head = 'format = 2\nplatforms = ["linux/amd64", "linux/arm64"]'
     profile = bench.profile(VENVS, head=head)
     for_arm = load_profile(profile.path, ARM64)
@@ -102,6 +103,8 @@ def test_each_platform_that_was_built_is_checked_against_its_own_locks(bench, co
     bench.built(profile, handmade(VENVS))
     check = ("check", "demo", "--only", "libraries")
     assert command(*check)[0] == 0
+    assert run([*check]) == 0
+    assert "linux/arm64 has not been built, so it is not checked" in capsys.readouterr().err
     assert "not been built" in command(*check, "--platform", "linux/arm64")[1]
     bench.built(for_arm, image := handmade(needy, architecture="arm64"))
     assert "needs libgone.so" in command(*check)[1]

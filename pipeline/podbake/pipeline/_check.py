@@ -54,7 +54,8 @@ def check(
     picked = parse_architecture(platform) if platform else None
     reports, checked = [], []
     with cache.in_use():
-        for target in _targets(given, [*map(str, images)], picked, cache, whole=names != ["pins"]):
+        sources, whole = [*map(str, images)], names != ["pins"]
+        for target in _targets(given, sources, picked, cache, progress, whole):
             if isinstance(target, Report):
                 reports.append(target)
             else:
@@ -72,6 +73,7 @@ def _targets(
     sources: Sequence[str],
     picked: Architecture | None,
     cache: Cache,
+    progress: Progress,
     whole: bool,
 ) -> Iterator[tuple[Profile, Image] | Report]:
     """Each image with its profile; a failed report for one that cannot be had."""
@@ -95,6 +97,8 @@ def _targets(
         try:
             choices = [_for(profile, each) for each in ([picked] if picked else profile.platforms)]
             built = [each for each in choices if last_built(each, cache)] or choices[:1]
+            for each in (each.architecture for each in choices if each not in built):
+                progress.note(f"{profile.name}: {each} has not been built, so it is not checked")
             yield from ((each, _last_built(each, cache, whole)) for each in built)
         except PodbakeError as error:
             yield _unavailable(profile.name, error)
