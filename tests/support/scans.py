@@ -103,12 +103,13 @@ def written(lines, x=40, y=260, size=12):
 
 
 def pdf(content, *, box="0 0 450 300", page="", face="", picture=None):
-    """One page with Helvetica as /F, and `picture` (size, filter, bytes) as /P."""
+    """One page with Helvetica as /F, and `picture` (size, filters, bytes) as /P."""
 
     def stream(data, keys=""):
         return f"<< {keys} /Length {len(data)} >>\nstream\n".encode() + data + b"\nendstream"
 
     (width, height), method, data = picture or ((1, 1), "ASCIIHexDecode", b"ff>")
+    filters = f"[/{method.replace(' ', ' /')}]" if " " in method else f"/{method}"
     objects = [
         b"<< /Type /Catalog /Pages 2 0 R >>",
         b"<< /Type /Pages /Count 1 /Kids [3 0 R] >>",
@@ -118,7 +119,7 @@ def pdf(content, *, box="0 0 450 300", page="", face="", picture=None):
         f"<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica {face} >>".encode(),
         stream(
             data,
-            f"/Subtype /Image /Width {width} /Height {height} /Filter /{method} "
+            f"/Subtype /Image /Width {width} /Height {height} /Filter {filters} "
             "/ColorSpace /DeviceGray /BitsPerComponent 8",
         ),
         stream(b"1 beginbfrange <20> <7e> <e020> endbfrange"),  # a wrong /ToUnicode

@@ -1,5 +1,6 @@
 """Born-digital pages, and the text layers that must not be trusted."""
 
+import base64
 import zlib
 
 import pytest
@@ -132,14 +133,28 @@ def test_a_photograph_beside_the_text_costs_no_ocr(read):
 JPEG = saved(printed().convert("L"), "JPEG")
 
 
+def wrapped(jpeg):
+    return [
+        ((1000, 560), "ASCII85Decode DCTDecode", base64.a85encode(jpeg) + b"~>"),
+        ((1000, 560), "FlateDecode DCTDecode", zlib.compress(jpeg)),
+    ]
+
+
+@pytest.mark.parametrize("picture", wrapped(JPEG), ids=["ascii85", "flate"])
+def test_a_whole_jpeg_under_another_filter_is_read(read, picture):
+    document = read(pdf("450 0 0 300 0 0 cm /P Do", picture=picture))
+    assert LINES[2] in document.text and not document.unread_pages
+
+
 @pytest.mark.parametrize(
     "picture",
     [
         deflated(printed(), 0.5),
         ((1000, 560), "DCTDecode", JPEG[: len(JPEG) // 2]),
         ((9, 9), "JPXDecode", b"x" * 99),
+        *wrapped(JPEG[: len(JPEG) // 2]),
     ],
-    ids=["flate", "jpeg", "jpeg2000"],
+    ids=["flate", "jpeg", "jpeg2000", "jpeg in ascii85", "jpeg in flate"],
 )
 def test_damaged_picture_costs_a_scanned_page_and_is_warned_of_beside_text(read, picture):
     [unread] = read(pdf("450 0 0 300 0 0 cm /P Do", picture=picture)).unread_pages

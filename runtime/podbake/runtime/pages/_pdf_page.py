@@ -127,11 +127,10 @@ def _decodes(item: pdfium.PdfImage) -> bool:
 def _is_cut_short(item: pdfium.PdfImage) -> bool:
     """pdfium draws such a picture as far as it goes, and fills in the rest."""
     filters = item.get_filters()
-    if filters == ["DCTDecode"]:
-        content = bytes(item.get_data())
-        return content.rfind(b"\xff\xd9") < content.rfind(
-            b"\xff\xda"
-        )  # its end, and a scan's start
+    if filters[-1:] == ["DCTDecode"]:
+        content = bytes(item.get_data(decode_simple=len(filters) > 1))
+        end, last_scan = content.rfind(b"\xff\xd9"), content.rfind(b"\xff\xda")
+        return end < last_scan
     if filters != ["FlateDecode"]:
         return False
     # Past zlib's header and without its checksum, which some writers get wrong.
