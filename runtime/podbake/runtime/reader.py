@@ -183,7 +183,8 @@ class Reader:
 
     async def _read_with(self, name: str, job: _PageJob) -> PageOutcome:
         options, index = job.options, job.index
-        lines_only = "tables" not in kind_in(self._settings, name).returns
+        kind = kind_in(self._settings, name)
+        lines_only = not (kind.served or "tables" in kind.returns)
         prepare = partial(self.rasteriser.prepare, job.path, index, job.dpi, lines_only=lines_only)
         layer = lines_only and (options.text_layer or self._settings.text_layer) == "auto"
         started = time.monotonic()

@@ -11,6 +11,7 @@ from tests.support import ROOT, podbake
 from tests.support.batch import write_scan
 from tests.support.model_server import COMMAND
 from tests.support.pod import pod_process
+from tests.support.scans import LINES, pdf, written
 
 pytestmark = pytest.mark.slow
 
@@ -77,3 +78,10 @@ def test_a_batch_reads_with_them(env, tmp_path, engine, text):
     assert done.returncode == 0, done.stderr
     [markdown] = (tmp_path / "out").rglob("scan*.md")
     assert text in markdown.read_text(encoding="utf-8")
+
+
+def test_a_model_is_treated_as_one_whatever_its_record_says_it_returns(env, tmp_path):
+    with pod_process(tmp_path, env) as pod:
+        born_digital = pdf(written(LINES))
+        read = pod.client.post("/v1/ocr", files={"file": born_digital}, data={"engine": "plain"})
+        assert read.raise_for_status().json()["pages"][0]["source"] == "ocr"
