@@ -142,6 +142,22 @@ def test_a_plain_pull_brings_back_a_missing_file_from_the_same_commit(hub, setti
     assert (pulled.downloaded, pulled.revision, files_in(folder)) == (True, PINNED, FILES)
 
 
+@pytest.mark.parametrize("files", [None, {}])
+def test_a_record_without_files_vouches_for_nothing(hub, settings, folder, files):
+    pull_weights("granite", settings)
+    record = json.loads((path := folder.parent / ".pulled.json").read_text())
+    record[folder.name]["files"] = files
+    path.write_text(json.dumps(record))
+    with pytest.raises(InputError, match="has changed since it was pulled"):
+        pull_weights("granite", settings)
+    assert files_in(folder) == FILES
+
+
+def test_a_folder_whose_origin_cannot_be_read_stands_for_no_model(tmp_path):
+    (tmp_path / "models/model/.pulled-from").mkdir(parents=True)  # unreadable for root too
+    assert weights_source("b/model", tmp_path) == "b/model"
+
+
 def test_models_of_one_name_and_two_owners_are_kept_apart(hub, tmp_path):
     def pull(model):
         hub.publish(model, {"config.json": model.encode()})

@@ -85,8 +85,10 @@ def _holds_another(folder: Path, model: str) -> bool:
     """A folder that was filled by hand names no model, and stands for any owner's."""
     try:
         origin = (folder / ORIGIN_FILE).read_text(encoding="utf-8", errors="replace")
-    except OSError:
+    except (FileNotFoundError, NotADirectoryError):
         return False
+    except OSError:
+        return True  # it names a model, which may be any
     return origin.strip().lower() != model.lower()
 
 

@@ -163,7 +163,7 @@ def _is_in_place(path: Path, held: _Held, *, wanted: bool) -> bool:
         for name, facts in held.files.items()
         if name in present and not _is_intact(present[name], facts)
     ]
-    if wanted and present and not changed and held.files.keys() <= present.keys():
+    if wanted and held.files and not changed and held.files.keys() <= present.keys():
         return True
     if theirs := changed or sorted(present.keys() - held.files.keys()):
         raise InputError(
