@@ -54,7 +54,10 @@ class Section(BaseModel):
 
 class WorkerSettings(Section):
     page_timeout_s: float = Field(
-        default=300, gt=0, description="The seconds that one page may take before it is given up."
+        default=300,
+        gt=0,
+        description="The seconds that the engine may take for one pass over a page before the page "
+        "is given up. A hard page can take several passes.",
     )
     load_timeout_s: float = Field(
         default=900,
