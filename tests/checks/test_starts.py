@@ -1,4 +1,5 @@
 import io
+import signal
 import struct
 
 import pytest
@@ -107,6 +108,17 @@ def served(program, check="test -e /tmp/up", **config):
 
 
 SERVER = "trap exit {}; sleep 0.3; : > /tmp/up; sleep 600 & wait"
+
+
+@pytest.mark.image
+@pytest.mark.parametrize("name", ["QUIT", "HUP"])
+def test_a_signal_that_the_caller_ignores_still_stops_the_container(bench, name):
+    """As under nohup, or in a script's background."""
+    before = signal.signal(number := signal.Signals[f"SIG{name}"], signal.SIG_IGN)
+    try:
+        assert starts(bench, served(SERVER.format(name), StopSignal=name)).status == "passed"
+    finally:
+        signal.signal(number, before)
 
 
 @pytest.mark.image

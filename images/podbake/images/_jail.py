@@ -231,7 +231,8 @@ def _execute(plan: Plan) -> None:
     os.setsid()
     if plan["terminal"]:
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):
+    # What Python or our caller ignores would stay ignored, as it never does under an engine.
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
