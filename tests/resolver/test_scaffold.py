@@ -42,6 +42,13 @@ def copies(profile):
     return {str(each.source.relative_to(Path.cwd())): each.destination for each in profile.files}
 
 
+@pytest.mark.parametrize(("line", "told"), [("", True), ("USER shop", False), ("USER root", False)])
+def test_it_says_that_an_image_no_longer_runs_as_root(init, line, told):
+    dockerfile = f"FROM python:3.11\n{line}\nCMD shop"
+    _, said = init({"pyproject.toml": pyproject(), "Dockerfile": dockerfile})
+    assert ("10001, not root" in said) == told
+
+
 def test_a_script_is_found_in_setup_cfg(init):
     scripts = "console_scripts =\n    other = shop:other\n    shop = shop:main\n"
     config = f"[metadata]\nname = Shop\n[options.entry_points]\n{scripts}"

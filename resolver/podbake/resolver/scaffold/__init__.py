@@ -189,6 +189,8 @@ def propose(
             draft.venv, "build-packages", ["libc6-dev" if draft.base["python"] else "python3-dev"]
         )
     found["starts"] = _add_program(draft, project, listed)
+    if translation and not draft.top.get("user"):
+        found["user"] = "10001, not root: name the folders that it writes to under `writable`"
     for entry in (each for each in draft.files if each["source"].is_dir()):
         entry["ignore"] = _project.ignored_in(entry["source"], path)
     if any(any(each["source"].glob("**/.env")) for each in draft.files if each.get("ignore")):
